@@ -13,6 +13,7 @@ typedef struct {
   const uint8_t *at;
   const uint8_t *end;
   Arena *arena;  // Holds what is read, so reading arrays and strings needs its guard.
+  int version;   // Of the format being read, where its fields depend on that.
   bool failed;
 } Codec;
 

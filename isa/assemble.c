@@ -146,8 +146,10 @@ static void read_collective(Assembler *assembler) {
       collective.bytes = scan_integer(scanner, 0, INT64_MAX);
     else if (scan_key(scanner, "groups"))
       collective.group_of = read_ints(assembler, program_device_count(program));
+    else if (scan_key(scanner, "symmetric"))
+      collective.symmetric_axes = (int)scan_integer(scanner, 0, INT32_MAX);
     else
-      scan_fail_expected(scanner, "bytes or groups");
+      scan_fail_expected(scanner, "bytes, groups or symmetric");
   }
   if (!collective.group_of)
     collective.group_of = ARENA_ARRAY(assembler->arena, int, program_device_count(program));

@@ -266,6 +266,7 @@ static void put_tables(Text *out, const Program *program) {
     text_printf(out, ".collective c%d %s bytes=%" PRId64, i,
                 collective_kind_names[collective->kind], collective->bytes);
     put_ints(out, " groups=", collective->group_of, program_device_count(program));
+    if (collective->symmetric_axes) text_printf(out, " symmetric=%d", collective->symmetric_axes);
     text_puts(out, "\n");
   }
 }

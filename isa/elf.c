@@ -10,7 +10,7 @@
 #include "isa/encoding.h"
 #include "isa/verify.h"
 
-enum { ELF_MACHINE = 0x5450, ELF_FORMAT_VERSION = 1, NOTE_TYPE = 0x54505531 };
+enum { ELF_MACHINE = 0x5450, ELF_FORMAT_VERSION = 2, NOTE_TYPE = 0x54505531 };
 enum { SECTION_NOTE = ENCODED_SECTION_COUNT, SECTION_NAMES, SECTION_COUNT };
 
 static const char kNoteSection[] = ".note.tpusim";
@@ -215,6 +215,7 @@ static Error *load(void *context) {
   for (int i = 0; i < ENCODED_SECTION_COUNT; i++) {
     Span span = image->sections[i];
     Codec codec = codec_reader(image->bytes + span.offset, span.size, loading->arena);
+    codec.version = (int)image->note.version;
     encoded_sections[i].code(&codec, loading->program);
     if (!codec_finished(&codec))
       return FAIL(ERR_CORRUPT, "section %s is malformed", encoded_sections[i].name);

@@ -82,6 +82,7 @@ static void code_tables(Codec *codec, Program *program) {
     CODEC_ENUM(codec, &collectives[i].kind, COLLECTIVE_KIND_COUNT);
     codec_int64(codec, &collectives[i].bytes);
     code_ints(codec, &collectives[i].group_of, devices);
+    if (codec->out || codec->version >= 2) codec_int(codec, &collectives[i].symmetric_axes);
   }
   const char **strings = CODEC_VEC(codec, &program->strings);
   for (int i = 0; i < program->strings.count; i++) codec_string(codec, &strings[i]);

@@ -133,6 +133,9 @@ typedef struct {
   CollectiveKind kind;
   int64_t bytes;        // Of one device's operands.
   const int *group_of;  // For each device, its group's number.
+  // A bit for each axis of the torus along which all chips do the same at the same time, and send
+  // no further than to their neighbours. It lets a timing-only run leave all but one of them out.
+  int symmetric_axes;
 } Collective;
 
 // How a whole array lies on the partitions. Dimension d is cut into tiles[d] parts of

@@ -7,18 +7,20 @@
 
 #define TARGET_DEFAULT "v5e-8"
 
+enum { TORUS_RANK = 3 };
+
 typedef struct {
   char name[48];  // In lower case, without aliases: "v5e-8", "v5e:4x4".
   Chip chip;
   int device_count;
   int devices_per_chip;
-  int torus[3];  // Chips along x, y and z.
-  bool wraps[3];
+  int torus[TORUS_RANK];  // Chips along x, y and z.
+  bool wraps[TORUS_RANK];
   int host_count;
 } Target;
 
 typedef struct {
-  int coords[3];
+  int coords[TORUS_RANK];
   int core_on_chip;
   int host;
 } DevicePlace;
@@ -30,7 +32,7 @@ MUST_CHECK Error *target_parse(const char *name, const char *chip_path, Target *
 
 // Device ids count the devices of a chip first, then x, then y, then z.
 DevicePlace target_device_place(const Target *target, int device_id);
-int target_device_at(const Target *target, const int coords[3], int core_on_chip);
+int target_device_at(const Target *target, const int coords[TORUS_RANK], int core_on_chip);
 
 // Appends a table of the built-in generations, for people.
 MUST_CHECK Error *target_list(Text *out);

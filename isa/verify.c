@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "isa/assembly.h"
+#include "isa/target.h"
 #include "isa/verify_parts.h"
 
 // Keeps sums of addresses and sizes far from overflow.
@@ -220,6 +221,7 @@ static Error *verify_devices(const Program *program) {
 static Error *verify_collective(const Collective *collective, int devices) {
   REQUIRE(is_index(collective->kind, COLLECTIVE_KIND_COUNT), "unknown kind %d", collective->kind);
   REQUIRE(is_index(collective->bytes, MAX_BUFFER_BYTES), "its size is out of range");
+  REQUIRE(is_index(collective->symmetric_axes, 1 << TORUS_RANK), "a torus has %d axes", TORUS_RANK);
   for (int i = 0; i < devices; i++)
     REQUIRE(is_index(collective->group_of[i], devices), "device %d is in group %d, of at most %d",
             i, collective->group_of[i], devices);

@@ -28,14 +28,18 @@ struct Rehearsal {
   int length;     // From collective.begin to collective.end.
   Messages sent;  // In the end, each has the landing time of the arrival that mirrors it.
   Messages heard;
-  bool mirrored;   // Otherwise the first device skips its part, and only waits.
-  int64_t own_ps;  // Until the first device's end,
-  int64_t all_ps;  // and until the last one's.
-  double ici_bytes;
+  bool mirrored;           // Otherwise the first device skips its part, and only waits.
+  int64_t own_ps;          // Until the first device's end,
+  int64_t all_ps;          // and until the last one's.
+  double ici_bytes;        // For each device.
+  const int *stand_in_of;  // While it runs. See find_stand_ins.
 };
 
 struct Fold {
   Rehearsal *rehearsals;
+  bool placed_as_compiled;  // Otherwise the program's symmetries do not hold.
+  int *index_of;            // In the launch, for each of the target's devices.
+  int *stand_in_of;
   DeviceRun reports[];  // For rehearsals.
 };
 
@@ -45,22 +49,31 @@ Error *fold_create(Run *run) {
       !flow_collectives_stand_alone(routine)) {
     return NULL;
   }
-  run->fold = calloc(1, sizeof(Fold) + (size_t)run->device_count * sizeof(DeviceRun));
-  if (!run->fold) return error_out_of_memory();
+  Fold *fold = run->fold = calloc(1, sizeof(Fold) + (size_t)run->device_count * sizeof(DeviceRun));
+  if (!fold) return error_out_of_memory();
+  fold->index_of = calloc((size_t)run->machine->target.device_count, sizeof(int));
+  fold->stand_in_of = calloc((size_t)run->device_count, sizeof(int));
+  if (!fold->index_of || !fold->stand_in_of) return error_out_of_memory();
+  fold->placed_as_compiled = true;
   for (int i = 0; i < run->device_count; i++) {
-    run->fold->reports[i].device_id = run->launch->devices[i].device_id;
+    int id = fold->reports[i].device_id = run->launch->devices[i].device_id;
+    fold->index_of[id] = i;
+    fold->placed_as_compiled &= id == run->machine->program->device_ids[i];
   }
   return NULL;
 }
 
 void fold_destroy(Fold *fold) {
-  while (fold && fold->rehearsals) {
+  if (!fold) return;
+  while (fold->rehearsals) {
     Rehearsal *rehearsal = fold->rehearsals;
     fold->rehearsals = rehearsal->next;
     free(rehearsal->sent.items);
     free(rehearsal->heard.items);
     free(rehearsal);
   }
+  free(fold->index_of);
+  free(fold->stand_in_of);
   free(fold);
 }
 
@@ -82,11 +95,14 @@ static uint64_t hash_operand(uint64_t hash, const Routine *routine, const Operan
   return hash_bytes(hash_mix(hash, buffer->space), &buffer->layout, sizeof buffer->layout);
 }
 
+static int collective_at(const Run *run, int begin) {
+  return (int)run->code->routine->code.items[begin].arguments[0].constant;
+}
+
 // The same for the collectives of every layer of a model.
 static uint64_t hash_collective(const Run *run, int begin, int end) {
   const Routine *routine = run->code->routine;
-  int64_t collective = routine->code.items[begin].arguments[0].constant;
-  uint64_t hash = (uintptr_t)run->machine->group_sizes[collective];
+  uint64_t hash = (uintptr_t)run->machine->group_sizes[collective_at(run, begin)];
   for (int pc = begin + 1; pc < end; pc++) {
     const Instruction *instruction = &routine->code.items[pc];
     const char *letters = isa_table[instruction->opcode].arguments;
@@ -158,11 +174,38 @@ static bool computes_values(const Run *run, int begin, int end) {
   return false;
 }
 
-static Error *run_on_all_devices(const Run *run, Run *stage, int begin, Rehearsal *rehearsal) {
+// Along a symmetric axis, the chips in line with the first device's stand in for the others. They
+// get from themselves what their neighbours would send them.
+static const int *find_stand_ins(const Run *run, int begin) {
+  const Target *target = &run->machine->target;
+  const Collective *collective =
+      &run->machine->program->collectives.items[collective_at(run, begin)];
+  Fold *fold = run->fold;
+  int axes = fold->placed_as_compiled ? collective->symmetric_axes : 0;
+  DevicePlace first = target_device_place(target, fold->reports[0].device_id);
+  for (int i = 0; i < run->device_count; i++) {
+    DevicePlace place = target_device_place(target, fold->reports[i].device_id);
+    for (int axis = 0; axis < TORUS_RANK; axis++) {
+      if (axes >> axis & 1) place.coords[axis] = first.coords[axis];
+    }
+    fold->stand_in_of[i] =
+        fold->index_of[target_device_at(target, place.coords, place.core_on_chip)];
+  }
+  return fold->stand_in_of;
+}
+
+Device *fold_stand_in(const Run *run, Device *device) {
+  if (run->rehearsal) return &run->devices[run->rehearsal->stand_in_of[device->index]];
+  return run->fold ? run->devices : device;
+}
+
+static Error *run_on_stand_ins(const Run *run, Run *stage, int begin, Rehearsal *rehearsal) {
   bool needs_slots = computes_values(run, begin, begin + rehearsal->length);
+  rehearsal->stand_in_of = find_stand_ins(run, begin);
   for (int i = 0; i < stage->device_count; i++) {
     Device *device = &stage->devices[i];
     device->report = &run->fold->reports[i];
+    if (rehearsal->stand_in_of[i] != i) continue;
     device->slots = stage->devices[0].own_slots;
     if (!i || needs_slots) TRY(run_give_slots(stage, device));
     // Of the registers from outside, it reads only those that hold the device's index.
@@ -177,10 +220,11 @@ static Error *run_on_all_devices(const Run *run, Run *stage, int begin, Rehearsa
   if (stage->haste_mattered) return NULL;
   rehearsal->own_ps = stage->devices[0].sequencers[SEQUENCER_CORE0].now_ps;
   for (int i = 0; i < stage->device_count; i++) {
-    const Device *device = &stage->devices[i];
+    const Device *device = &stage->devices[rehearsal->stand_in_of[i]];
     rehearsal->all_ps = MAX(rehearsal->all_ps, device->sequencers[SEQUENCER_CORE0].now_ps);
     rehearsal->ici_bytes += device->tally.ici_bytes;
   }
+  rehearsal->ici_bytes /= stage->device_count;
   rehearsal->mirrored = mirror_messages(&rehearsal->sent, &rehearsal->heard);
   return NULL;
 }
@@ -192,7 +236,7 @@ static Error *rehearse(const Run *run, int begin, bool hasty, Rehearsal *rehears
   stage->rehearsal = rehearsal;
   stage->is_hasty = hasty;
   stage->limit_ps = run->limit_ps;
-  Error *error = run_on_all_devices(run, stage, begin, rehearsal);
+  Error *error = run_on_stand_ins(run, stage, begin, rehearsal);
   bool again = !error && stage->haste_mattered;
   run_release(stage);
   return again ? rehearse(run, begin, false, rehearsal) : error;
@@ -216,7 +260,7 @@ Error *fold_begin_collective(Run *run, Sequencer *sequencer) {
   TRY(find_rehearsal(run, sequencer->pc, &meeting->rehearsal));
   const Rehearsal *rehearsal = meeting->rehearsal;
   meeting->last_device = sequencer->device->report->device_id;
-  sequencer->device->tally.ici_bytes += rehearsal->ici_bytes / run->device_count;
+  sequencer->device->tally.ici_bytes += rehearsal->ici_bytes;
   int64_t wait_ps = rehearsal->mirrored ? sync_barrier_ps(run, sequencer) : rehearsal->own_ps;
   sync_stall(run, sequencer, sequencer->now_ps + wait_ps, TRACE_FOR_LINKS,
              current_instruction(run, sequencer)->site);

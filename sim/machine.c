@@ -54,11 +54,6 @@ void machine_destroy(Machine *machine) {
 
 int64_t machine_hbm_peak_bytes(const Machine *machine) { return machine->hbm_peak_bytes; }
 
-// The device that runs on behalf of this one.
-static Device *stand_in(const Run *run, Device *device) {
-  return run->fold ? run->devices : device;
-}
-
 static Error *bind_arguments(Run *run, Device *device) {
   const Routine *routine = run->code->routine;
   Storage **arguments = device->report->arguments;
@@ -70,7 +65,7 @@ static Error *bind_arguments(Run *run, Device *device) {
     } else {
       storage_retain(storage);
     }
-    if (stand_in(run, device) != device) {
+    if (fold_stand_in(run, device) != device) {
       storage_release(storage);
       continue;
     }
@@ -92,12 +87,8 @@ static int64_t start_time_ps(const Run *run, const Device *device) {
 }
 
 static Error *start_device(Run *run, Device *device, DeviceRun *report) {
-  const Target *target = &run->machine->target;
-  if (report->device_id < 0 || report->device_id >= target->device_count) {
-    return FAIL(ERR_INVALID, "%s has no device %d", target->name, report->device_id);
-  }
   device->report = report;
-  if (stand_in(run, device) == device) {
+  if (fold_stand_in(run, device) == device) {
     TRY(run_give_slots(run, device));
     run_start_device(run, device, 0, start_time_ps(run, device));
   }
@@ -105,7 +96,7 @@ static Error *start_device(Run *run, Device *device, DeviceRun *report) {
 }
 
 static void report_device(Run *run, Device *device) {
-  const Device *actor = stand_in(run, device);
+  const Device *actor = fold_stand_in(run, device);
   DeviceRun *report = device->report;
   Launch *launch = run->launch;
   for (int i = 0; i < SEQUENCER_COUNT; i++) {
@@ -126,7 +117,7 @@ static void report_device(Run *run, Device *device) {
 
 static Error *export_result(Run *run, Device *device, int index) {
   Storage **results = device->report->results;
-  Device *actor = stand_in(run, device);
+  Device *actor = fold_stand_in(run, device);
   if (!results) return NULL;
   if (actor != device && actor->report->results) {
     results[index] = storage_retain(actor->report->results[index]);
@@ -195,8 +186,20 @@ static void set_time_limit(Run *run) {
   run->limit_ps = limited ? first_ps + launch->time_limit_ps : MAX_CLOCK_PS - 1;
 }
 
+static Error *check_device_ids(const Run *run) {
+  const Target *target = &run->machine->target;
+  for (int i = 0; i < run->device_count; i++) {
+    int id = run->launch->devices[i].device_id;
+    if (id < 0 || id >= target->device_count) {
+      return FAIL(ERR_INVALID, "%s has no device %d", target->name, id);
+    }
+  }
+  return NULL;
+}
+
 static Error *run_devices(Run *run) {
   Launch *launch = run->launch;
+  TRY(check_device_ids(run));
   set_time_limit(run);
   TRY(choose_shortcuts(run));
   bool check_races = launch->check_races || run->machine->check_races;

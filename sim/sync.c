@@ -203,6 +203,10 @@ Error *sync_begin_collective(Run *run, Sequencer *sequencer, const Instruction *
   sequencer->device->in_collectives++;
   if (run->fold) return fold_begin_collective(run, sequencer);
   sequencer->state = STATE_AWAITS_PEERS;
+  if (run->rehearsal) {  // All arrive at once.
+    open_meeting(run, sequencer, instruction->site);
+    return NULL;
+  }
   Sequencer **link = &run->meetings[group];
   while (*link && (*link)->meeting.collective != collective) link = &(*link)->meeting.next_meeting;
   if (*link) {

@@ -173,7 +173,7 @@ Error *units_remote_dma(Run *run, Sequencer *sequencer) {
   Semaphore *sent, *landed;
   TRY(find_peer(run, sequencer, scalar_value(sequencer, arguments[0]), &peer));
   int peer_id = peer->report->device_id;
-  if (run->fold) peer = device;
+  peer = fold_stand_in(run, peer);
   TRY(sync_semaphore(run, device, sequencer->core, scalar_value(sequencer, arguments[1]), &sent));
   TRY(sync_semaphore(run, peer, 0, scalar_value(sequencer, arguments[2]), &landed));
   TRY(operands_resolve(run, sequencer, peer));

@@ -2,6 +2,7 @@
 // that they pay the links' latency once. A lone operand that needs no padding is used where it is.
 #include "compiler/collectives/kinds.h"
 #include "compiler/collectives/phases.h"
+#include "compiler/collectives/symmetry.h"
 
 // Up to here an all_reduce takes half the phases, and sends whole copies.
 enum { MOST_EXCHANGED_BYTES = 8 << 10 };
@@ -110,18 +111,21 @@ static void copy_operands(Emitter *emitter, const Step *step, const Bundle *bund
   emit_close_scope(emitter, scope, false);
 }
 
-void emit_over_grid(Emitter *emitter, const Step *step, const Groups *groups) {
+unsigned emit_over_grid(Emitter *emitter, const Step *step, const Groups *groups) {
   // All are planned first, as a peer may start on the next bundle while this device is busy.
   Bundle *bundles[DTYPE_COUNT] = {0};
   for (int i = 0; i < step->inputs.count; i++) {
     Bundle **bundle = &bundles[step->inputs.items[i]->shape.dtype];
     if (!*bundle) *bundle = plan_bundle(emitter, step, groups, i);
   }
+  unsigned symmetric_axes = axes_below(TORUS_RANK);
   for (DType type = 0; type < DTYPE_COUNT; type++) {
     const Bundle *bundle = bundles[type];
     if (!bundle) continue;
     if (bundle->is_packed) copy_operands(emitter, step, bundle, true);
     emit_phases(emitter, &bundle->plan);
     if (bundle->is_packed) copy_operands(emitter, step, bundle, false);
+    symmetric_axes &= strategy_symmetric_axes(groups, &bundle->plan.strategy);
   }
+  return symmetric_axes;
 }

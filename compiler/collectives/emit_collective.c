@@ -32,13 +32,17 @@ static CollectiveKind kind_of(const Op *op) {
   }
 }
 
-static void emit_body(Emitter *emitter, const Step *step, const Groups *groups) {
+// Returns the axes along which it is known to be symmetric.
+static unsigned emit_body(Emitter *emitter, const Step *step, const Groups *groups) {
   switch (kind_of(step->op)) {
     case COLLECTIVE_ALL_TO_ALL: emit_all_to_all(emitter, step, groups); break;
     case COLLECTIVE_PERMUTE: emit_permute(emitter, step, groups); break;
     case COLLECTIVE_BROADCAST: emit_broadcast(emitter, step, groups); break;
-    default: (groups->size == 1 ? emit_broadcast : emit_over_grid)(emitter, step, groups);
+    default:
+      if (groups->size > 1) return emit_over_grid(emitter, step, groups);
+      emit_broadcast(emitter, step, groups);
   }
+  return 0;
 }
 
 // For each device, the size of its group. A device in none counts with the full groups.
@@ -92,7 +96,8 @@ void emit_collective(Emitter *emitter, const Step *step) {
 
   EMIT(emitter, ISA_COLLECTIVE_BEGIN, number);
   if (ints_find((Ints){groups.members, groups.member_count}, -1) < 0) {
-    emit_body(emitter, step, &groups);
+    unsigned symmetric_axes = emit_body(emitter, step, &groups);
+    program->collectives.items[number.constant].symmetric_axes = (int)symmetric_axes;
   } else {
     emit_ragged_body(emitter, step, &groups, find_sizes(&groups, collective.group_of));
   }

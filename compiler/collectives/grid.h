@@ -3,7 +3,7 @@
 #include "compiler/backend/plan.h"
 
 // The devices of one chip count as a fourth axis.
-enum { AXIS_ON_CHIP = 3, AXIS_COUNT, AXIS_MIXED = AXIS_COUNT };
+enum { AXIS_ON_CHIP = TORUS_RANK, AXIS_COUNT, AXIS_MIXED = AXIS_COUNT };
 
 enum { MAX_GRID_RANK = 6 };
 

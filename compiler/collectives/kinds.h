@@ -3,8 +3,8 @@
 #pragma once
 #include "compiler/collectives/moves.h"
 
-// bundles.c: all_reduce, reduce_scatter and all_gather.
-void emit_over_grid(Emitter *emitter, const Step *step, const Groups *groups);
+// bundles.c: all_reduce, reduce_scatter and all_gather. Returns the symmetric axes.
+unsigned emit_over_grid(Emitter *emitter, const Step *step, const Groups *groups);
 
 // point_to_point.c. A permute's groups are its pairs.
 void emit_all_to_all(Emitter *emitter, const Step *step, const Groups *groups);

@@ -154,15 +154,19 @@ static Outcome launch(const Rig *rig, const Program *program) {
   expect_ok(rig, machine_load(program, &rig->target, pool, NULL, &machine));
   DeviceRun *runs = calloc((size_t)rig->devices, sizeof *runs);
   Storage *(*values)[2][RIG_OPERANDS] = calloc((size_t)rig->devices, sizeof *values);
-  bool computes = !rig->scenario->timing_only;
+  bool computes = rig->scenario->mode == COMPUTED;
   for (int d = 0; d < rig->devices; d++) {
     runs[d] = (DeviceRun){.device_id = d, .arguments = values[d][0], .results = values[d][1]};
     for (int i = 0; computes && i < rig->operands; i++)
       values[d][0][i] = make_input(rig, pool, d, i);
   }
-  Launch run = {.devices = runs, .timing_only = !computes, .check_races = rig->devices <= 64};
+  Launch run = {.devices = runs,
+                .timing_only = !computes,
+                .no_shortcuts = rig->scenario->mode == TIMED_WITHOUT_SHORTCUTS,
+                .check_races = rig->devices <= 64};
   expect_ok(rig, machine_launch(machine, &run));
-  Outcome outcome = {0, run.ici_bytes, program->routines.items[0].code.count};
+  Outcome outcome = {0, run.ici_bytes, program->routines.items[0].code.count,
+                     program->collectives.items[0].symmetric_axes};
   for (int slot = 0; slot < rig->devices; slot++) {
     int d = rig->members[slot];
     outcome.time_us = MAX(outcome.time_us, (double)runs[d].end_ps / 1e6);

@@ -13,19 +13,22 @@ typedef enum {
   ORDER_COUNT
 } Order;
 
+typedef enum { COMPUTED, TIMED, TIMED_WITHOUT_SHORTCUTS } Mode;
+
 typedef struct {
   const char *target;
   CollectiveKind kind;
   int group_size;  // 0: all devices. A permute shifts along each group, and skips the last member.
   Order order;
   int64_t lengths[RIG_OPERANDS];  // Of each operand, or of one member's part of it; 0 ends them.
-  bool timing_only;
+  Mode mode;
 } Scenario;
 
 typedef struct {
   double time_us;
   double link_bytes;
   int instructions;
+  int symmetric_axes;
 } Outcome;
 
 Outcome rig_run(const Scenario *scenario);

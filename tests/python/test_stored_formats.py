@@ -16,7 +16,7 @@ def command(*arguments):
     return subprocess.check_output([_files.find("tpusim"), *arguments], cwd=SAMPLES, text=True)
 
 
-@pytest.mark.parametrize("name", ["program-v1.s", "program-v1.elf"])
+@pytest.mark.parametrize("name", ["program-v1.s", "program-v1.elf", "program-v2.elf"])
 def test_stored_programs_give_their_values(name, tmp_path):
     x = np.arange(16 * 128, dtype=np.float32).reshape(16, 128)
     np.save(tmp_path / "x.npy", x)
@@ -28,6 +28,9 @@ def test_stored_programs_give_their_values(name, tmp_path):
 
 def test_the_stored_executable_holds_all_of_its_source():
     assert command("disasm", "program-v1.elf") == command("disasm", "program-v1.s")
+    second = command("disasm", "program-v2.elf")
+    assert " symmetric=2\n" in second
+    assert second.replace(" symmetric=2", "") == command("disasm", "program-v1.s")
 
 
 def test_the_stored_trace_gives_the_summary_that_its_run_printed():
