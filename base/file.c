@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -103,16 +104,29 @@ Error *file_writer_open(FileWriter *writer, const char *path) {
   return error;
 }
 
-Error *file_writer_append(FileWriter *writer, const void *data, size_t size) {
-  for (size_t done = 0; done < size;) {
-    ssize_t written = write(writer->descriptor, (const char *)data + done, size - done);
+int file_write_all(int descriptor, const void *data, size_t size) {
+  sigset_t fatal, before;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  int fault = 0;
+  for (size_t done = 0; done < size && !fault;) {
+    ssize_t written = write(descriptor, (const char *)data + done, size - done);
     if (written >= 0) {
       done += (size_t)written;
     } else if (errno != EINTR) {
-      return system_error(writer->path, "write");
+      fault = errno;
     }
   }
-  return NULL;
+  if (fault == EPIPE || fault == EFBIG) sigtimedwait(&fatal, NULL, &(struct timespec){0});
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return fault;
+}
+
+Error *file_writer_append(FileWriter *writer, const void *data, size_t size) {
+  errno = file_write_all(writer->descriptor, data, size);
+  return errno ? system_error(writer->path, "write") : NULL;
 }
 
 Error *file_writer_commit(FileWriter *writer) {

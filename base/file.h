@@ -9,6 +9,10 @@ MUST_CHECK Error *file_read(const char *path, Text *out);
 // converts UTF-16, and turns CRLF into LF. Not for binary formats.
 MUST_CHECK Error *file_normalize_text(Text *text);
 
+// Returns errno, or 0. A closed pipe or a limit on file size gives that too, and not the signal
+// that would kill the process that we are a library in.
+int file_write_all(int descriptor, const void *data, size_t size);
+
 // A file that appears under its name only when committed. A path that is not a regular file
 // (a pipe, /dev/null) is written directly.
 typedef struct {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/util.h"
 #include "sim/flow.h"
 
@@ -16,11 +17,7 @@ typedef struct {
   IciTransfer times;
 } Message;
 
-typedef struct {
-  Message *items;
-  int count;
-  int capacity;
-} Messages;
+typedef VEC(Message) Messages;
 
 struct Rehearsal {
   Rehearsal *next;
@@ -123,13 +120,7 @@ static uint64_t hash_collective(const Run *run, int begin, int end) {
 }
 
 static Error *add_message(Messages *messages, int semaphore, const IciTransfer *transfer) {
-  if (messages->count == messages->capacity) {
-    int capacity = MAX(2 * messages->capacity, 16);
-    Message *items = realloc(messages->items, (size_t)capacity * sizeof *items);
-    if (!items) return error_out_of_memory();
-    messages->items = items;
-    messages->capacity = capacity;
-  }
+  TRY(ARRAY_RESERVE_ONE(messages));
   messages->items[messages->count] = (Message){semaphore, messages->count, *transfer};
   messages->count++;
   return NULL;

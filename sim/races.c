@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/util.h"
 
 // Where a slot lies in simulated memory.
@@ -28,13 +29,9 @@ typedef struct {
 enum { SLOT_DEAD = 0, SLOT_LIVE = 1, SLOT_OVERWRITTEN = 2 };
 
 typedef struct {
-  Touch *touches;
-  int touch_count;
-  int touch_capacity;
-  Extent *live;  // Slots that hold their address.
-  int live_count;
-  int live_capacity;
-  int *states;  // For each slot. From SLOT_OVERWRITTEN on, the rest is the pc that did it.
+  VEC(Touch) touches;
+  VEC(Extent) live;  // Slots that hold their address.
+  int *states;       // For each slot. From SLOT_OVERWRITTEN on, the rest is the pc that did it.
 } DeviceRaces;
 
 struct Races {
@@ -55,21 +52,11 @@ Error *races_create(Run *run) {
 
 void races_destroy(Races *races) {
   for (int i = 0; races && i < races->device_count; i++) {
-    free(races->devices[i].touches);
-    free(races->devices[i].live);
+    free(races->devices[i].touches.items);
+    free(races->devices[i].live.items);
     free(races->devices[i].states);
   }
   free(races);
-}
-
-static Error *reserve_one(void **items, int count, int *capacity, size_t size) {
-  if (count < *capacity) return NULL;
-  int larger = MAX(2 * *capacity, 16);
-  void *moved = realloc(*items, (size_t)larger * size);
-  if (!moved) return error_out_of_memory();
-  *items = moved;
-  *capacity = larger;
-  return NULL;
 }
 
 static Extent extent_of(const Device *device, const BufferInfo *info, const Slot *slot) {
@@ -89,19 +76,19 @@ static Error *take_address(DeviceRaces *races, const Device *device, const Exten
   int *state = &races->states[extent->slot - device->slots];
   if (*state == SLOT_LIVE) return NULL;
   int kept = 0;
-  for (int i = 0; i < races->live_count; i++) {
-    const Extent *other = &races->live[i];
+  for (int i = 0; i < races->live.count; i++) {
+    const Extent *other = &races->live.items[i];
     int *other_state = &races->states[other->slot - device->slots];
     if (*other_state != SLOT_LIVE) continue;
     if (share_addresses(extent, other)) {
       *other_state = SLOT_OVERWRITTEN + pc;
     } else {
-      races->live[kept++] = *other;
+      races->live.items[kept++] = *other;
     }
   }
-  races->live_count = kept;
-  TRY(reserve_one((void **)&races->live, kept, &races->live_capacity, sizeof(Extent)));
-  races->live[races->live_count++] = *extent;
+  races->live.count = kept;
+  TRY(ARRAY_RESERVE_ONE(&races->live));
+  races->live.items[races->live.count++] = *extent;
   *state = SLOT_LIVE;
   return NULL;
 }
@@ -129,12 +116,12 @@ static int64_t earliest_start(const Run *run, const Sequencer *running, const De
 
 static void forget_finished(DeviceRaces *races, int64_t time_ps) {
   int kept = 0;
-  for (int i = 0; i < races->touch_count; i++) {
-    if (races->touches[i].end_ps <= time_ps) continue;
-    if (kept != i) races->touches[kept] = races->touches[i];
+  for (int i = 0; i < races->touches.count; i++) {
+    if (races->touches.items[i].end_ps <= time_ps) continue;
+    if (kept != i) races->touches.items[kept] = races->touches.items[i];
     kept++;
   }
-  races->touch_count = kept;
+  races->touches.count = kept;
 }
 
 static Opcode opcode_of(const Run *run, const Touch *touch) {
@@ -181,8 +168,8 @@ static Error *check_touch(Run *run, const Device *device, const Access *access, 
   if (!touch->writes && state >= SLOT_OVERWRITTEN) {
     return report(run, access, touch, "after", state - SLOT_OVERWRITTEN, ", took its address");
   }
-  for (int i = 0; i < races->touch_count; i++) {
-    Touch *earlier = &races->touches[i];
+  for (int i = 0; i < races->touches.count; i++) {
+    Touch *earlier = &races->touches.items[i];
     if (earlier->end_ps <= start_ps || !(earlier->writes || touch->writes) ||
         is_ordered(run, earlier, touch)) {
       continue;
@@ -199,9 +186,8 @@ static Error *check_touch(Run *run, const Device *device, const Access *access, 
 
 static Error *record_touch(Run *run, const Device *device, const Touch *touch, bool is_last) {
   DeviceRaces *races = &run->races->devices[device->index];
-  TRY(reserve_one((void **)&races->touches, races->touch_count, &races->touch_capacity,
-                  sizeof(Touch)));
-  Touch *record = &races->touches[races->touch_count++];
+  TRY(ARRAY_RESERVE_ONE(&races->touches));
+  Touch *record = &races->touches.items[races->touches.count++];
   *record = *touch;
   memcpy(record->extents, touch->region.extents, (size_t)touch->region.rank * sizeof(int64_t));
   if (is_last) races_note_free(run, device, touch->extent.slot);

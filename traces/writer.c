@@ -1,13 +1,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <zstd.h>
 
+#include "base/file.h"
 #include "base/util.h"
 #include "traces/format.h"
 
@@ -67,25 +67,6 @@ static void update_on(TraceWriter *writer) {
   atomic_store(&writer->on, writer->capturing || (writer->descriptor >= 0 && !writer->file_error));
 }
 
-// Returns errno, or 0. A closed pipe must not kill the process that we are a library in.
-static int write_all(int descriptor, const char *bytes, size_t size) {
-  sigset_t pipe_signal, before;
-  sigemptyset(&pipe_signal);
-  sigaddset(&pipe_signal, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
-  int fault = 0;
-  for (size_t done = 0; done < size && !fault;) {
-    ssize_t written = write(descriptor, bytes + done, size - done);
-    if (written >= 0)
-      done += (size_t)written;
-    else if (errno != EINTR)
-      fault = errno;
-  }
-  if (fault == EPIPE) sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return fault;
-}
-
 static Error *write_error(const char *path, int fault) {
   return FAIL(ERR_IO, "cannot write the trace %s: %s", path, strerror(fault));
 }
@@ -116,7 +97,7 @@ static void emit(TraceWriter *writer, const Text *contents, int outputs) {
   }
   if (outputs & TO_FILE && writer->descriptor >= 0 && !writer->file_error &&
       writer->owner == getpid()) {
-    int fault = bytes ? write_all(writer->descriptor, bytes, size) : ENOMEM;
+    int fault = bytes ? file_write_all(writer->descriptor, bytes, size) : ENOMEM;
     if (fault) writer->file_error = write_error(writer->path, fault);
     update_on(writer);
   }

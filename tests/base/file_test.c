@@ -1,8 +1,11 @@
 #include "base/file.h"
 
 #include <criterion/criterion.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 TestSuite(file, .timeout = 10);
@@ -51,4 +54,24 @@ Test(file, control_characters_do_not_reach_a_terminal) {
   text_put_printable(&text, "\x1b[2J\xc3\xa9\xff\xc2\x9b\n", false);
   cr_expect_str_eq(text.data, "\\x1b[2J\xc3\xa9\\xff\\xc2\\x9b\\x0a");
   text_free(&text);
+}
+
+Test(file, a_closed_pipe_and_a_size_limit_are_errors_and_not_signals) {
+  int ends[2];
+  cr_assert_eq(pipe(ends), 0);
+  close(ends[0]);
+  cr_expect_eq(file_write_all(ends[1], "x", 1), EPIPE);
+  close(ends[1]);
+
+  char folder[] = "/tmp/tpusim-file-XXXXXX", path[64];
+  cr_assert_not_null(mkdtemp(folder));
+  snprintf(path, sizeof path, "%s/out", folder);
+  struct rlimit before;
+  cr_assert_eq(getrlimit(RLIMIT_FSIZE, &before), 0);
+  cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){2, before.rlim_max}), 0);
+  Error *error = file_write(path, "long", 4);
+  cr_assert_eq(setrlimit(RLIMIT_FSIZE, &before), 0);
+  cr_assert(error && strstr(error->message, "too large"));
+  error_free(error);
+  cr_expect_eq(rmdir(folder), 0, "something was left behind");
 }
