@@ -7,7 +7,7 @@
 
 enum {
   SMALL_BLOCK_BYTES = 32 << 10,
-  MAX_SLOTS = 1 << 26,
+  MAX_DEVICE_SLOTS = 1 << 26,
   FORWARD_BYTES = 2 << 10,  // A smaller tile is cheaper to copy.
   FORWARD_DISTANCE = 64,
 };
@@ -61,8 +61,8 @@ static Error *decode_buffers(Machine *machine, Code *code) {
   for (int i = 0; i < routine->buffers.count; i++) {
     const Buffer *buffer = &routine->buffers.items[i];
     TRY(check_capacity(machine, buffer));
-    if (buffer->slots > (MAX_SLOTS - code->slot_count) / 2) {
-      return FAIL(ERR_EXHAUSTED, "the program has more than %d buffer slots", MAX_SLOTS / 2);
+    if (buffer->slots > (MAX_DEVICE_SLOTS - code->slot_count) / 2) {
+      return FAIL(ERR_EXHAUSTED, "the program has more than %d buffer slots", MAX_DEVICE_SLOTS / 2);
     }
     bool per_core = machine->target.chip.cores_per_device > 1 && !buffer->constant &&
                     (buffer->space == SPACE_VMEM || buffer->space == SPACE_SMEM);

@@ -19,6 +19,12 @@ static void put_location(const Site *site, Text *out) {
   if (site->column) text_printf(out, ":%d", site->column);
 }
 
+static void put_location_first(const Site *site, Text *out) {
+  if (!has_location(site)) return;
+  put_location(site, out);
+  text_puts(out, ": ");
+}
+
 static void put_op(const Run *run, int pc, Text *out) {
   const Site *site = site_at(run, pc);
   const char *mnemonic = isa_table[run->code->routine->code.items[pc].opcode].mnemonic;
@@ -49,10 +55,7 @@ static Error *error_from_text(ErrorCode code, Text *text) {
 
 Error *diagnose_place(const Run *run, const Sequencer *sequencer, Error *error) {
   Text text = {0};
-  if (has_location(site_at(run, sequencer->pc))) {
-    put_location(site_at(run, sequencer->pc), &text);
-    text_puts(&text, ": ");
-  }
+  put_location_first(site_at(run, sequencer->pc), &text);
   if (!run->call) {
     text_printf(&text, "%s %d, in ", device_noun(run), sequencer->device->index);
     put_op(run, sequencer->pc, &text);
@@ -149,10 +152,7 @@ static const Sequencer *first_cause(const Run *run) {
 Error *diagnose_deadlock(const Run *run) {
   const Sequencer *cause = first_cause(run);
   Text text = {0};
-  if (has_location(site_at(run, cause->pc))) {
-    put_location(site_at(run, cause->pc), &text);
-    text_puts(&text, ": ");
-  }
+  put_location_first(site_at(run, cause->pc), &text);
   text_puts(&text, "deadlock: the program would hang on hardware");
   put_place(run, cause, &text);
   int places[MAX_LISTED_PLACES] = {cause->pc}, count = 1;

@@ -12,6 +12,7 @@ enum {
   BLOCK_OVERHEAD_BYTES = 192,
   EAGER_ZERO_BYTES = 16 << 10,  // Up to here, clearing is cheaper than tracking coverage.
   EAGER_COPY_BYTES = 256,       // Up to here, copying is cheaper than an alias.
+  VERSION_OF_CONSTANTS = 1,
 };
 
 // Storage as one launch holds it. It lives while a slot owns it or an alias points into it.
@@ -19,6 +20,7 @@ struct Block {
   Storage *storage;
   char *data;
   const BufferInfo *info;  // Of the buffer that it was made for.
+  uint64_t version;        // Of its elements. 0 until someone asks for it after a write.
   int owners;
   bool imported;  // Never kept as a spare, or a stream of them would pile up.
   Alias *aliases;
@@ -156,6 +158,7 @@ static Error *own_new_block(Memory *memory, const BufferInfo *info, Slot *slot) 
   }
   memory->spare_blocks[info->size_class] = block->next;
   memory->spare_bytes -= info->bytes + BLOCK_OVERHEAD_BYTES;
+  block->version = 0;
   replace_slot(memory, slot, (Slot){.block = block});
   return NULL;
 }
@@ -266,6 +269,14 @@ Error *memory_read_anywhere(Memory *memory, const Access *access, View *out) {
   return NULL;
 }
 
+uint64_t memory_version(Memory *memory, const Access *access) {
+  const Slot *slot = access->slot;
+  Block *block = slot->alias ? slot->alias->source : slot->block;
+  if (!block) return slot->alias || access->info->buffer->constant ? VERSION_OF_CONSTANTS : 0;
+  if (!block->version) block->version = VERSION_OF_CONSTANTS + ++memory->version_count;
+  return block->version;
+}
+
 static bool is_private(const Block *block) {
   return block->owners == 1 && storage_is_writable(block->storage);
 }
@@ -303,6 +314,7 @@ Error *memory_write(Memory *memory, const Access *access, WriteMode mode, View *
     TRY(slot->block ? unshare(memory, info, slot) : ensure_block(memory, info, slot));
   }
   Block *block = slot->block;
+  block->version = 0;
   if (block->aliases) TRY(save_aliases(memory, access, mode));
   if (mode == WRITE_ANYWHERE) {
     define_all(block);

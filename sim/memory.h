@@ -42,6 +42,7 @@ typedef struct {
   StoragePool *pool;
   Kernels kernels;
   int64_t used_slots;
+  uint64_t version_count;
   int class_count;
   Block **spare_blocks;  // A list for each size class.
   int64_t spare_bytes;
@@ -62,6 +63,9 @@ MUST_CHECK Error *memory_read(Memory *memory, const Access *access, int64_t *str
 
 // A view with the access's own strides, from which any element of the slot may be read.
 MUST_CHECK Error *memory_read_anywhere(Memory *memory, const Access *access, View *out);
+
+// For Reuse, of an access that has just been read.
+uint64_t memory_version(Memory *memory, const Access *access);
 
 typedef enum {
   WRITE_FRESH,     // The region is overwritten, and the rest is dead.

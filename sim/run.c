@@ -81,6 +81,7 @@ static Error *create_run(Machine *machine, Code *code, Run **out) {
   if (!run) return error_out_of_memory();
   run->machine = machine;
   run->code = code;
+  run->kept.pool = machine->storage;
   run->device_count = code->on_host ? 1 : program_device_count(machine->program);
   run->cycle_ps = code->on_host ? 0 : machine->cycle_ps;
   Error *error = init_run(run);
@@ -168,6 +169,7 @@ void run_release(Run *run) {
   for (int i = 0; i < run->device_count; i++) reset_device(run, &run->devices[i]);
   reset_semaphores(run);
   memory_collect(&run->memory);
+  kept_clear(&run->kept);
   if (run->ici) ici_reset(run->ici);
   races_destroy(run->races);
   run->races = NULL;

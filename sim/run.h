@@ -6,6 +6,7 @@
 #pragma once
 #include "sim/decode.h"
 #include "sim/ici.h"
+#include "sim/kernels/kept.h"
 
 typedef struct Device Device;
 typedef struct Sequencer Sequencer;
@@ -145,6 +146,7 @@ struct Run {
   int device_count;
   Device *devices;
   Memory memory;
+  KeptOperands kept;
   Ici *ici;
   Races *races;  // NULL unless they are checked.
 

@@ -124,6 +124,17 @@ static Bounds bounds_of(const Access *access) {
   return (Bounds){-access->region.offset, access->info->elements - access->region.offset};
 }
 
+static Error *multiply(const Work *work, const Walk *walk) {
+  Run *run = work->run;
+  const Scalar *arguments = work->instruction->arguments;
+  MatmulForm form = {(int)arguments[0].constant, (int)arguments[1].constant,
+                     (int)arguments[2].constant, (int)arguments[3].constant, accumulates(work)};
+  Reuse reuse = {&run->kept,
+                 {memory_version(&run->memory, &run->accesses[1]),
+                  memory_version(&run->memory, &run->accesses[2])}};
+  return kernels_matmul(&run->memory.kernels, walk, &form, &reuse);
+}
+
 static Error *call_kernel(const Work *work) {
   Run *run = work->run;
   const Instruction *instruction = work->instruction;
@@ -146,11 +157,8 @@ static Error *call_kernel(const Work *work) {
         run->bounds[i] = bounds_of(&run->accesses[i]);
       }
       return kernels_scatter(kernels, &walk, micros[arguments[1].constant], run->bounds);
-    default: break;
+    default: return multiply(work, &walk);
   }
-  MatmulForm form = {(int)arguments[0].constant, (int)arguments[1].constant,
-                     (int)arguments[2].constant, (int)arguments[3].constant, accumulates(work)};
-  return kernels_matmul(kernels, &walk, &form);
 }
 
 static Error *compute(const Work *work) {

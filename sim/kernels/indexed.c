@@ -200,9 +200,9 @@ static void aim_streams(const Indexed *scatter, int64_t position, int64_t index)
     int update = count + 1 + i;
     streams[i].data = streams[count + i].data =
         (char *)views[i].data + (position * first_stride(scatter, i) + index) * streams[i].bytes;
-    streams[2 * count + i].data = (char *)views[update].data + position *
-                                                                   first_stride(scatter, update) *
-                                                                   streams[2 * count + i].bytes;
+    Stream *updates = &streams[2 * count + i];
+    updates->data =
+        (char *)views[update].data + position * first_stride(scatter, update) * updates->bytes;
   }
 }
 

@@ -72,9 +72,18 @@ typedef struct {
   bool accumulate;  // Otherwise starts from zero.
 } MatmulForm;
 
+// Lets a matmul use what an earlier one packed. An operand's version changes whenever its elements
+// may have; 0 says that it is not known.
+typedef struct {
+  struct KeptOperands *kept;
+  uint64_t versions[2];
+} Reuse;
+
 // Views are out, lhs, rhs. The output is f32, f64, or an integer of 32 or 64 bits; the operands are
-// converted to it. An empty contraction gives zeros, or leaves an accumulator alone.
-MUST_CHECK Error *kernels_matmul(const Kernels *kernels, const Walk *walk, const MatmulForm *form);
+// converted to it. An empty contraction gives zeros, or leaves an accumulator alone. `reuse` may be
+// NULL.
+MUST_CHECK Error *kernels_matmul(const Kernels *kernels, const Walk *walk, const MatmulForm *form,
+                                 const Reuse *reuse);
 
 MUST_CHECK Error *kernels_sort(const Kernels *kernels, const Walk *walk, const Micro *less,
                                int axis);

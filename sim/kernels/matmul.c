@@ -1,6 +1,7 @@
 // Cuts a matmul into pieces of the output, and each piece into blocks that are packed and
 // multiplied. Rows, columns and contracted positions may each span several axes, and are reached
 // through tables of offsets, so a convolution needs no copy of its windows beyond the packed block.
+#include "sim/kernels/kept.h"
 #include "sim/kernels/parallel.h"
 #include "sim/kernels/space.h"
 
@@ -11,7 +12,7 @@ enum {
   RIGHT_BLOCK_BYTES = 256 << 10,  // Half of a small second-level cache.
   NARROW_BLOCK_BYTES = 16 << 10,  // With few rows nothing is used twice, so it stays in the first.
   MAX_PIECE_ROWS = 1032,
-
+  LEAST_KEPT_BYTES = 64 << 10,
   CACHE_LINE_BYTES = 64,
 };
 
@@ -27,6 +28,7 @@ typedef struct {
   const Backend *backend;
   char *data[OPERAND_COUNT];
   DType types[OPERAND_COUNT];
+  uint64_t versions[OPERAND_COUNT];
   Product product;
   Rounding rounding;
   bool accumulate;
@@ -36,6 +38,7 @@ typedef struct {
   Axes batch, rows, columns, depth;
   int block_rows, block_columns, block_depth;
   int64_t piece_rows, row_pieces, column_pieces;
+  char *kept;  // If set, every block of the right operand, already packed.
 } Matmul;
 
 // The offsets of a run of positions, from those of its first. Runs at the same phase of the inner
@@ -104,6 +107,7 @@ static void classify_axes(Matmul *m, const Walk *walk, int free_axes) {
 static void swap_operands(Matmul *m) {
   SWAP(char *, m->data[LEFT], m->data[RIGHT]);
   SWAP(DType, m->types[LEFT], m->types[RIGHT]);
+  SWAP(uint64_t, m->versions[LEFT], m->versions[RIGHT]);
   SWAP(Axes, m->rows, m->columns);
   Axes *all[] = {&m->batch, &m->rows, &m->columns, &m->depth};
   for (size_t i = 0; i < COUNT_OF(all); i++) {
@@ -303,7 +307,7 @@ static void multiply_rows(const Matmul *m, Workspace *w, const Pack *right, char
   multiply.rows = &runs->rows.in[OUT];
   multiply.columns = &runs->columns.in[OUT];
   multiply.left = w->left;
-  multiply.right = w->right;
+  multiply.right = right->to;
   multiply.depth = (int)runs->depth.count;
   multiply.product = m->product;
   multiply.accumulate = m->accumulate || k > 0;
@@ -320,7 +324,7 @@ static void multiply_rows(const Matmul *m, Workspace *w, const Pack *right, char
           upcoming_block(left + offset_of(&m->rows, LEFT, row + m->block_rows),
                          &runs->rows.in[LEFT], &runs->depth.in[LEFT], m->types[LEFT], 0, 1);
     }
-    if (!m->independent && end - first > 2 * BLOCK_ROWS && next_k < m->depth.size) {
+    if (!m->independent && !m->kept && end - first > 2 * BLOCK_ROWS && next_k < m->depth.size) {
       multiply.upcoming[1] = upcoming_block(data[RIGHT] + offset_of(&m->depth, RIGHT, next_k),
                                             right->lines, right->lanes, m->types[RIGHT], block,
                                             ceil_div(end - first, m->block_rows));
@@ -336,44 +340,106 @@ static int64_t right_lookahead(const Matmul *m, int64_t k) {
   return offset_of(&m->depth, RIGHT, ahead) - offset_of(&m->depth, RIGHT, k);
 }
 
+static int64_t depth_blocks(const Matmul *m) { return ceil_div(m->depth.size, m->block_depth); }
+
+static char *kept_block(const Matmul *m, int64_t column, int64_t k) {
+  int64_t block = column / m->block_columns * depth_blocks(m) + k / m->block_depth;
+  return m->kept + (size_t)block * right_bytes(m);
+}
+
+static void load_columns(const Matmul *m, Runs *runs, int64_t column) {
+  load_run(m, &runs->columns, &m->columns, m->independent ? -1 : LEFT, column,
+           MIN(m->block_columns, m->columns.size - column));
+}
+
+// Says how to pack the block at depth `k` of the loaded columns, which start at `from`.
+static Pack load_right_block(const Matmul *m, Runs *runs, const char *from, int64_t k, char *to) {
+  load_run(m, &runs->depth, &m->depth, OUT, k, MIN(m->block_depth, m->depth.size - k));
+  return (Pack){.to = to,
+                .panel_stride = runs->depth.count * m->backend->panel_bytes,
+                .line_stride = m->backend->panel_bytes,
+                .from = from + runs->depth.start[RIGHT],
+                .type = m->types[RIGHT],
+                .product = m->product,
+                .rounding = m->rounding,
+                .lanes = &runs->columns.in[RIGHT],
+                .lines = &runs->depth.in[RIGHT],
+                .lookahead = right_lookahead(m, k),
+                .skips_dense = m->leaves_unpacked};
+}
+
 static void multiply_piece(const Matmul *m, Workspace *w, int64_t piece) {
-  Runs *runs = &w->runs;
   int64_t column = piece % m->column_pieces * m->block_columns;
   int64_t row = piece / m->column_pieces % m->row_pieces * m->piece_rows;
   int64_t batch = piece / m->column_pieces / m->row_pieces;
-  load_run(m, &runs->columns, &m->columns, m->independent ? -1 : LEFT, column,
-           MIN(m->block_columns, m->columns.size - column));
+  load_columns(m, &w->runs, column);
   char *data[OPERAND_COUNT];
   for (int i = 0; i < OPERAND_COUNT; i++) {
     data[i] = m->data[i] + offset_of(&m->batch, i, batch) + offset_of(&m->columns, i, column);
   }
-  int panel_bytes = m->backend->panel_bytes;
   for (int64_t k = 0; k < m->depth.size; k += m->block_depth) {
-    load_run(m, &runs->depth, &m->depth, OUT, k, MIN(m->block_depth, m->depth.size - k));
-    Pack pack = {.to = w->right,
-                 .panel_stride = runs->depth.count * panel_bytes,
-                 .line_stride = panel_bytes,
-                 .from = data[RIGHT] + runs->depth.start[RIGHT],
-                 .type = m->types[RIGHT],
-                 .product = m->product,
-                 .rounding = m->rounding,
-                 .lanes = &runs->columns.in[RIGHT],
-                 .lines = &runs->depth.in[RIGHT],
-                 .lookahead = right_lookahead(m, k),
-                 .skips_dense = m->leaves_unpacked};
-    m->backend->pack(&pack);
+    char *panels = m->kept ? kept_block(m, column, k) : w->right;
+    Pack pack = load_right_block(m, &w->runs, data[RIGHT], k, panels);
+    if (!m->kept) m->backend->pack(&pack);
     multiply_rows(m, w, &pack, data, row, MIN(row + m->piece_rows, m->rows.size), k);
   }
+}
+
+static void clear_runs(Runs *runs) {
+  runs->rows.count = runs->columns.count = runs->depth.count = 0;
+  runs->rows.phase = runs->columns.phase = runs->depth.phase = 0;
 }
 
 static void multiply_pieces(const void *context, int64_t first, int64_t end, char *scratch) {
   const Matmul *m = context;
   Workspace w;
-  w.runs.rows.count = w.runs.columns.count = w.runs.depth.count = 0;
-  w.runs.rows.phase = w.runs.columns.phase = w.runs.depth.phase = 0;
+  clear_runs(&w.runs);
   w.right = scratch_take(&scratch, right_bytes(m));
   w.left = scratch;
   for (int64_t piece = first; piece < end; piece++) multiply_piece(m, &w, piece);
+}
+
+static void pack_kept_blocks(const void *context, int64_t first, int64_t end, char *scratch) {
+  (void)scratch;
+  const Matmul *m = context;
+  Runs runs;
+  clear_runs(&runs);
+  for (int64_t block = first; block < end; block++) {
+    int64_t column = block % m->column_pieces * m->block_columns;
+    int64_t k = block / m->column_pieces * m->block_depth;
+    load_columns(m, &runs, column);
+    Pack pack = load_right_block(m, &runs, m->data[RIGHT] + runs.columns.start[RIGHT], k,
+                                 kept_block(m, column, k));
+    m->backend->pack(&pack);
+  }
+}
+
+static Packing describe_packing(const Matmul *m) {
+  Packing packing = {.version = m->versions[RIGHT],
+                     .data = m->data[RIGHT],
+                     .formats = {m->types[RIGHT], m->product, m->rounding},
+                     .blocks = {m->block_columns, m->block_depth}};
+  for (int i = 0; i < 2; i++) {
+    const Axes *axes = i ? &m->depth : &m->columns;
+    for (int axis = 0; axis < axes->rank; axis++) {
+      packing.extents[i][axis] = axes->extents[axis];
+      packing.strides[i][axis] = axes->strides[axis][RIGHT];
+    }
+  }
+  return packing;
+}
+
+// With few rows, reading wide panels takes longer than packing narrow elements.
+static void keep_right_operand(const Kernels *kernels, KeptOperands *kept, Matmul *m) {
+  if (!m->versions[RIGHT] || m->batch.size > 1 || m->independent || m->rows.size <= 2 * TILE_ROWS) {
+    return;
+  }
+  int64_t blocks = m->column_pieces * depth_blocks(m), bytes;
+  if (__builtin_mul_overflow(blocks, right_bytes(m), &bytes) || bytes < LEAST_KEPT_BYTES) return;
+  Packing packing = describe_packing(m);
+  bool is_new;
+  m->kept = kept_find(kept, &packing, bytes, &is_new);
+  if (m->kept && is_new) parallel_run_small(kernels, &(Job){pack_kept_blocks, m, blocks, bytes, 0});
 }
 
 static Product choose_product(const DType *types) {
@@ -393,7 +459,8 @@ static void clear_output(const Kernels *kernels, const Walk *walk, int free_axes
   kernels_copy(kernels, &(Walk){free_axes, walk->extents, 1, 1, views});
 }
 
-Error *kernels_matmul(const Kernels *kernels, const Walk *walk, const MatmulForm *form) {
+Error *kernels_matmul(const Kernels *kernels, const Walk *walk, const MatmulForm *form,
+                      const Reuse *reuse) {
   int free_axes = form->batch_axes + form->row_axes + form->column_axes;
   if (walk_is_empty(walk)) {
     if (!form->accumulate) clear_output(kernels, walk, free_axes);
@@ -405,6 +472,7 @@ Error *kernels_matmul(const Kernels *kernels, const Walk *walk, const MatmulForm
   for (int i = 0; i < OPERAND_COUNT; i++) {
     m.data[i] = walk->views[i].data;
     m.types[i] = walk->views[i].type;
+    m.versions[i] = reuse && i != OUT ? reuse->versions[i - LEFT] : 0;
   }
   m.product = choose_product(m.types);
   m.rounding = ROUNDING_NONE;
@@ -419,6 +487,8 @@ Error *kernels_matmul(const Kernels *kernels, const Walk *walk, const MatmulForm
                 (double)m.depth.size * (m.independent ? 4 : 0.5);
   int64_t cost = (int64_t)MIN(work, 0x1p60);
   choose_pieces(&m, parallel_threads(kernels, cost));
+  m.kept = NULL;
+  if (reuse) keep_right_operand(kernels, reuse->kept, &m);
   return parallel_run(
       kernels, &(Job){multiply_pieces, &m, m.batch.size * m.row_pieces * m.column_pieces, cost,
                       scratch_size(right_bytes(&m)) + left_bytes(&m)});

@@ -128,7 +128,7 @@ static void run(const Kernels *kernels, const Case *c, const View *views, const 
   uint32_t reduced = 0;
   for (int axis = 0; axis < c->rank; axis++) reduced |= (uint32_t)!c->strides[0][axis] << axis;
   switch (c->kind) {
-    case MATMUL: check(kernels_matmul(kernels, &binary, &c->form)); break;
+    case MATMUL: check(kernels_matmul(kernels, &binary, &c->form, NULL)); break;
     case COPY: kernels_copy(kernels, &unary); break;
     case ADD:
     case GELU: check(kernels_map(kernels, &binary, micro)); break;

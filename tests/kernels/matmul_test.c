@@ -1,4 +1,5 @@
 // Matmul against one chain of fused multiply-adds for each output, bit for bit.
+#include "sim/kernels/kept.h"
 #include "tests/kernels/fixture.h"
 
 TestSuite(matmul, .timeout = 120);
@@ -37,23 +38,33 @@ static void reference(const Extents *e, const MatmulForm *form, bool tpu, Tensor
   free(left), free(right);
 }
 
-static void check(const Extents *e, const MatmulForm *form, bool tpu, Tensor out, Tensor lhs,
-                  Tensor rhs, int trial) {
+// Returns in how many ways of running it an operand was kept.
+static int check(const Extents *e, const MatmulForm *form, bool tpu, Tensor out, Tensor lhs,
+                 Tensor rhs, int trial) {
   Tensor expected = tensor_clone(&out);
   reference(e, form, tpu, &expected, &lhs, &rhs);
+  int kept_count = 0;
   for (int way = 0; way < WAY_COUNT; way++) {
-    Tensor actual = tensor_clone(&out);
     Kernels kernels = way_to_run(way, tpu);
-    View views[] = {tensor_view(&actual), tensor_view(&lhs), tensor_view(&rhs)};
-    cr_assert_null(kernels_matmul(&kernels, &(Walk){e->rank, e->extents, 1, 2, views}, form));
-    cr_assert(tensor_same(&actual, &expected), "trial %d, way %d", trial, way);
-    free(actual.memory);
+    KeptOperands kept = {0};
+    // A large operand is noted the first time, packed the second, and reused the third.
+    for (int time = 0; time < (kept.operands ? 3 : 1); time++) {
+      Tensor actual = tensor_clone(&out);
+      View views[] = {tensor_view(&actual), tensor_view(&lhs), tensor_view(&rhs)};
+      cr_assert_null(kernels_matmul(&kernels, &(Walk){e->rank, e->extents, 1, 2, views}, form,
+                                    &(Reuse){&kept, {1, 2}}));
+      cr_assert(tensor_same(&actual, &expected), "trial %d, way %d, time %d", trial, way, time);
+      free(actual.memory);
+    }
+    kept_count += kept.bytes > 0;
+    kept_clear(&kept);
   }
   free(expected.memory), free(out.memory), free(lhs.memory), free(rhs.memory);
+  return kept_count;
 }
 
-static void check_random_operands(uint64_t *seed, const Extents *e, MatmulForm form,
-                                  const DType *types, int trial) {
+static int check_random_operands(uint64_t *seed, const Extents *e, MatmulForm form,
+                                 const DType *types, int trial) {
   uint32_t rows = ((1U << form.row_axes) - 1) << form.batch_axes;
   uint32_t columns = ((1U << form.column_axes) - 1) << (form.batch_axes + form.row_axes);
   uint32_t depth = ~0U << (form.batch_axes + form.row_axes + form.column_axes);
@@ -63,7 +74,7 @@ static void check_random_operands(uint64_t *seed, const Extents *e, MatmulForm f
   tensor_roughen(seed, &lhs), tensor_roughen(seed, &rhs);
   form.passes = (int[]){1, 1, 3, 6}[random_below(seed, 4)];
   form.accumulate = random_below(seed, 2);
-  check(e, &form, random_below(seed, 4), out, lhs, rhs, trial);
+  return check(e, &form, random_below(seed, 4), out, lhs, rhs, trial);
 }
 
 Test(matmul, any_axes_layouts_and_types_give_the_chain_in_order) {
@@ -87,16 +98,19 @@ Test(matmul, any_axes_layouts_and_types_give_the_chain_in_order) {
 
 Test(matmul, sizes_beyond_one_block_in_each_direction) {
   static const Extents sizes[] = {
-      {4, {1, 50, 70, 300}}, {4, {1, 1100, 20, 33}}, {4, {2, 14, 600, 40}}, {4, {1, 4, 530, 270}},
-      {4, {1, 300, 1, 520}}, {4, {100, 45, 1, 70}},  {4, {2, 1, 70, 300}},  {4, {1, 3, 130, 9}}};
+      {4, {1, 50, 70, 300}}, {4, {1, 1100, 20, 33}}, {4, {2, 14, 600, 40}},
+      {4, {1, 4, 530, 270}}, {4, {1, 300, 1, 520}},  {4, {100, 45, 1, 70}},
+      {4, {2, 1, 70, 300}},  {4, {1, 3, 130, 9}},    {4, {1, 20, 290, 270}}};
   static const DType types[][3] = {{DTYPE_F32, DTYPE_F32, DTYPE_F32},
                                    {DTYPE_I32, DTYPE_I8, DTYPE_I8},
                                    {DTYPE_F64, DTYPE_F64, DTYPE_F64}};
   uint64_t seed = 2;
+  int kept_count = 0;
   for (int trial = 0; trial < 3 * (int)COUNT_OF(sizes); trial++) {
     MatmulForm form = {.batch_axes = 1, .row_axes = 1, .column_axes = 1};
-    check_random_operands(&seed, &sizes[trial / 3], form, types[trial % 3], trial);
+    kept_count += check_random_operands(&seed, &sizes[trial / 3], form, types[trial % 3], trial);
   }
+  cr_expect_geq(kept_count, 3 * WAY_COUNT);
 }
 
 static Tensor flat_tensor(uint64_t *seed, int64_t size, const int64_t *strides, int rank) {
@@ -126,7 +140,7 @@ static void multiply_2x2(const float *a, const float *b, float *out, int64_t dep
                   {(void *)b, DTYPE_F32, (int64_t[]){0, 1, 2}, 0}};
   Kernels kernels = way_to_run(0, true);
   cr_assert_null(kernels_matmul(&kernels, &(Walk){3, (int64_t[]){2, 2, depth}, 1, 2, views},
-                                &(MatmulForm){0, 1, 1, 1, accumulate}));
+                                &(MatmulForm){0, 1, 1, 1, accumulate}, NULL));
 }
 
 // The figures are those reported from hardware in jax#9973.

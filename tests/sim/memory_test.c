@@ -172,3 +172,32 @@ Test(memory, timing_only_computes_what_steers_and_nothing_else) {
   cr_expect_not(storage_is_computed(bench->results[0][0]));
   bench_destroy(bench);
 }
+
+// Each matmul adds 128 times the one value of its weights, which change after every third.
+Test(memory, a_matmul_sees_every_change_of_weights_that_it_keeps_packed) {
+#define THRICE(label)                                                                          \
+  label ": loop r1, 0, 3, after_" label                                                        \
+        "\n"                                                                                   \
+        "matmul 0, 1, 1, 1, 1, sum(128, 1, 0) <- ones(128, 0, 1), tile(0, 1, 128) over [128, " \
+        "128, 128]\n"                                                                          \
+        "next " label "\n after_" label ": "
+  Bench *bench = bench_load(1,
+    ".micro one()\n y = const i32 1\n return y\n"
+    ".micro tenfold(x: i32)\n ten = const i32 10\n y = mul i32 x, ten\n return y\n"
+    ".function main\n"
+    ".buffer out hbm i32[128,128]\n.buffer far hbm i32[128,128]\n"
+    ".buffer ones vmem i32[128,128]\n.buffer tile vmem i32[128,128]\n"
+    ".buffer sum vmem i32[128,128]\n.result out\n"
+    "map one, ones(1) <- over [16384]\n"
+    "map one, tile(1) <- over [16384]\n" THRICE("written")
+    "map tenfold, tile(1) <- tile(1) over [16384]\n" THRICE("updated")
+    "dma 0, far(1) <- tile(1) over [16384]\n wait 0, 1\n"
+    "map tenfold, tile(1) <- tile(1) over [16384]\n" THRICE("unshared")
+    "dma 0, tile(1) <- far(1) over [16384]\n wait 0, 1\n" THRICE("copied")
+    "dma 0, out(1) <- sum(1) over [16384]\n wait 0, 1\n halt\n");
+  bench_run(bench);
+  for (int i = 0; i < 128 * 128; i++) {
+    cr_assert_eq(bench_result(bench, 0, 0)[i], 3 * 128 * (1 + 10 + 100 + 10));
+  }
+  bench_destroy(bench);
+}
