@@ -1,4 +1,3 @@
-
 #include "base/util.h"
 #include "traces/columns.h"
 #include "traces/names.h"

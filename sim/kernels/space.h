@@ -92,10 +92,10 @@ static inline bool walk_is_empty(const Walk *walk) {
 // Copies one element of 1, 2, 4, 8 or 16 bytes without a call.
 static inline void copy_element(char *to, const char *from, int bytes) {
   switch (bytes) {
-    case 4: memcpy(to, from, 4); break;
-    case 8: memcpy(to, from, 8); break;
-    case 2: memcpy(to, from, 2); break;
+    case 4: memmove(to, from, 4); break;
+    case 8: memmove(to, from, 8); break;
+    case 2: memmove(to, from, 2); break;
     case 1: *to = *from; break;
-    default: memcpy(to, from, 16); break;
+    default: memmove(to, from, 16); break;
   }
 }

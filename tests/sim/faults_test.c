@@ -119,3 +119,26 @@ Test(faults, a_tensor_too_large_for_the_host_suggests_timing_only) {
   expect_error(storage_create(pool, INT64_C(1) << 50, &storage), ERR_EXHAUSTED, "timing-only");
   storage_pool_destroy(pool);
 }
+
+// The values there are unspecified, but each is one that the buffer held, and the rest stay.
+Test(faults, a_copy_onto_its_own_source_harms_nothing_else) {
+  static const char *const kWalks[] = {"x[2](1) <- x(1) over [2000]",
+                                       "x[1](8, 1) <- x(8, 1) over [250, 4]"};
+  int32_t values[4096];
+  for (int i = 0; i < 4096; i++) values[i] = i;
+  for (size_t w = 0; w < COUNT_OF(kWalks); w++) {
+    Text source = {0};
+    text_printf(&source,
+                ".function main\n.buffer x hbm i32[4096]\n.parameter x donated\n"
+                ".result x\ndma 0, %s\nwait 0, 1\nhalt\n",
+                kWalks[w]);
+    Bench *bench = bench_load(1, source.data);
+    bench_set_argument(bench, 0, 0, values, sizeof values);
+    bench_run(bench);
+    const int32_t *result = bench_result(bench, 0, 0);
+    for (int i = 0; i < 4096; i++)
+      cr_assert(i < 2002 ? (uint32_t)result[i] < 2002 : result[i] == i);
+    bench_destroy(bench);
+    text_free(&source);
+  }
+}

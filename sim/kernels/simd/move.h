@@ -1,4 +1,5 @@
-// sim/kernels/simd/move.h: strided copies in two dimensions.
+// sim/kernels/simd/move.h: strided copies in two dimensions. A hand-written program may make the
+// two sides overlap, which leaves the values unspecified but must stay defined in C: hence memmove.
 #pragma once
 #include "base/util.h"
 #include "sim/kernels/backend.h"
@@ -7,7 +8,7 @@
 // The last vector overlaps the one before, so there is no loop for the rest.
 INLINE void copy_row(char *to, const char *from, int64_t bytes) {
   if (bytes > 1024) {
-    memcpy(to, from, (size_t)bytes);
+    memmove(to, from, (size_t)bytes);
     return;
   }
   int64_t last = bytes - VECTOR_BYTES;
@@ -41,7 +42,7 @@ INLINE void move_elements(Move m, int size) {
     char *to = m.to + j * m.to_strides[1];
     const char *from = m.from + j * m.from_strides[1];
     _Pragma("GCC unroll 4") for (int64_t i = 0; i < m.columns; i++) {
-      memcpy(to + i * m.to_strides[0], from + i * m.from_strides[0], (size_t)size);
+      memmove(to + i * m.to_strides[0], from + i * m.from_strides[0], (size_t)size);
     }
   }
 }
