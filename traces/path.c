@@ -188,14 +188,16 @@ static const Span *find_handover(const Finder *finder, const Span *execution, in
   return NULL;
 }
 
-// Walks back from the execution's end to the first work of its launch, and returns that time.
-static int64_t follow_execution(Finder *finder, int device, int64_t time_ps) {
+// Walks back from the execution's end to the first work of its launch, and returns that time. It
+// stops at the run's start, which the events of a damaged trace may precede.
+static int64_t follow_execution(Finder *finder, int device, int64_t run_start_ps, int64_t time_ps) {
   for (const Span *execution; (execution = span_at(&finder->executions, device, time_ps));) {
     const Span *wait = find_handover(finder, execution, time_ps);
     Span stretch = {device, wait ? wait->end_ps : MIN(execution->value, time_ps), time_ps, 0};
+    stretch.start_ps = MAX(stretch.start_ps, run_start_ps);
     VEC_PUSH(finder->trace->arena, &finder->path.stretches, stretch);
     time_ps = stretch.start_ps;
-    if (!wait) break;
+    if (!wait || time_ps == run_start_ps) break;
     device = (int)wait->value;
   }
   return time_ps;
@@ -210,7 +212,7 @@ static void walk_back(Finder *finder, int64_t start_ps, int64_t time_ps) {
     path->launch_ps += (double)(time_ps - activity->end_ps);
     time_ps = activity->start_ps;
     if (activity->value == NOT_A_TRANSFER)
-      time_ps = follow_execution(finder, activity->lane, activity->end_ps);
+      time_ps = follow_execution(finder, activity->lane, start_ps, activity->end_ps);
     else
       path->transfer_ps[activity->value] += (double)(activity->end_ps - activity->start_ps);
   }

@@ -270,3 +270,13 @@ Test(analysis, a_budget_allows_its_tolerance_and_shows_what_grew) {
   trace_destroy(close->trace);
   trace_destroy(slow->trace);
 }
+
+Test(analysis, the_parts_add_up_even_if_events_precede_the_run) {
+  TraceWriter *writer = sketch_begin();
+  add_matmul(writer, 0, 1, 20, 1);
+  sketch_add(writer, sketch_event(TRACE_EXECUTE, 0, 0, TRACE_NONE, 1, 20));
+  sketch_launch(writer, 1, 10, 20);
+  const Analysis *analysis = analyze(writer);
+  expect_parts_us(analysis, (double[]){11, 0, 0, 0, 0, 1});
+  trace_destroy(analysis->trace);
+}
