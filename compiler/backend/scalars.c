@@ -5,13 +5,10 @@
 #include "compiler/backend/formula.h"
 #include "compiler/backend/lowering.h"
 
-// Keeps the product of two bounds, and sums of such, within 128 bits and then back within 64.
-#define LARGEST_TRACKED (INT64_C(1) << 61)
-
+// A ui64 above INT64_MAX is not tracked.
 static Index type_bounds(DType type) {
-  int bits = dtype_bits(type) - dtype_is_signed(type);
-  int64_t size = bits > 61 ? LARGEST_TRACKED : INT64_C(1) << bits;
-  return (Index){.low = dtype_is_signed(type) ? -size : 0, .high = size - 1};
+  int64_t high = INT64_MAX >> MAX(63 - dtype_bits(type) + dtype_is_signed(type), 0);
+  return (Index){.low = dtype_is_signed(type) ? -high - 1 : 0, .high = high};
 }
 
 static bool scale_index(Index *index, int64_t factor) {
@@ -28,16 +25,18 @@ static bool scale_index(Index *index, int64_t factor) {
 }
 
 static bool add_indices(Index a, Index b, Index *out) {
-  *out = (Index){
-      .counter = a.counter ? a.counter : b.counter, .low = a.low + b.low, .high = a.high + b.high};
+  *out = (Index){.counter = a.counter ? a.counter : b.counter};
   return (!a.counter || !b.counter || a.counter == b.counter) &&
+         !__builtin_add_overflow(a.low, b.low, &out->low) &&
+         !__builtin_add_overflow(a.high, b.high, &out->high) &&
          !__builtin_add_overflow(a.scale, b.scale, &out->scale) &&
          !__builtin_add_overflow(a.bias, b.bias, &out->bias);
 }
 
 static bool decide_comparison(const Op *op, Index a, Index b, Index *out) {
   const char *direction = attr_string(&op->attrs, "comparison_direction", "EQ");
-  bool may_be_less = a.low<b.high, may_be_greater = a.high> b.low;
+  bool may_be_less = a.low < b.high;
+  bool may_be_greater = a.high > b.low;
   bool may_be_equal = a.low <= b.high && b.low <= a.high;
   bool if_less = direction[0] == 'L' || direction[0] == 'N';
   bool if_greater = direction[0] == 'G' || direction[0] == 'N';
@@ -164,8 +163,9 @@ void find_loop_counter(Lowering *lowering, const Op *loop) {
   facts->in_register = true;
   facts->recompute_steps = 1;
   int64_t low = bounds_of(lowering, ir_operand(loop, position)).low;
-  int64_t high = bounds_of(lowering, loop_limit(loop)).high - 1;
-  facts->index = (Index){.counter = facts->counter, .scale = 1, .low = low, .high = MAX(low, high)};
+  int64_t limit = bounds_of(lowering, loop_limit(loop)).high;
+  int64_t high = limit > low ? limit - 1 : low;
+  facts->index = (Index){.counter = facts->counter, .scale = 1, .low = low, .high = high};
 }
 
 int loop_counter_position(const Lowering *lowering, const Op *loop) {

@@ -124,9 +124,8 @@ Index trace_index(Lowering *lowering, Value *value) {
 
 static Stage *last_stage(Kernel *kernel) { return &kernel->stages.items[kernel->stages.count - 1]; }
 
-static int load_offsets(Plan *plan, Stage *stage, const Access *access, int64_t largest,
-                        DType type) {
-  int value = stage_load(plan, stage, access, largest > INT32_MAX ? DTYPE_I64 : DTYPE_I32);
+static int load_offsets(Plan *plan, Stage *stage, const Access *access, bool is_wide, DType type) {
+  int value = stage_load(plan, stage, access, is_wide ? DTYPE_I64 : DTYPE_I32);
   return formula_convert(plan, &stage->formula, value, type);
 }
 
@@ -137,7 +136,8 @@ static int load_register(Plan *plan, Stage *stage, const Index *index, DType typ
   }
   Access access = {0};
   access_add_shift(plan, &access, (Shift){*index, UNCLAMPED, 1});
-  return load_offsets(plan, stage, &access, MAX(index->high, -index->low), type);
+  return load_offsets(plan, stage, &access, index->high > INT32_MAX || index->low < -INT32_MAX,
+                      type);
 }
 
 static void note_op(Plan *plan, Kernel *kernel, const Op *op) {
@@ -159,7 +159,7 @@ static int compute_inline(Lowering *lowering, Kernel *kernel, Value *value, cons
     if (!pass_through(lowering, kernel, op, inner)) return -1;
     if (op_is_view(op)) return trace_value(lowering, kernel, ir_operand(op, 0), inner);
     int64_t size = value->shape.dims[attr_int(&op->attrs, "iota_dimension", 0)];
-    return load_offsets(plan, last_stage(kernel), inner, size, value->shape.dtype);
+    return load_offsets(plan, last_stage(kernel), inner, size > INT32_MAX, value->shape.dtype);
   }
   if (!op_is_splat(op) && !op_is_elementwise(op)) return -1;
   int operands[3] = {0};
@@ -236,9 +236,10 @@ Tensor *tensor_of(Lowering *lowering, Value *value) {
   if (tensor) return tensor;
   value = skip_reshapes(lowering, value);
   ValueFacts *facts = facts_of(lowering, value);
+  // Of a region's arguments, only a loop's counter lacks a tensor.
+  const Op *op = value->op ? value->op : facts->block->owner->op;
   // In the value's own block, so that the tensor serves every later user too.
-  facts->tensor = compute_tensor(lowering, facts->block,
-                                 value->op ? value->op : facts->block->owner->op, value);
+  facts->tensor = compute_tensor(lowering, facts->block, op, value);
   return facts->tensor;
 }
 
