@@ -5,6 +5,8 @@
 // Below this, one fill of a whole padded tensor beats a kernel for each of its borders.
 enum { FEWEST_ELEMENTS_FOR_BORDERS = 1 << 15 };
 
+enum { MOST_TRACE_DEPTH = 512 };
+
 static Tensor *define_result(Lowering *lowering, const Op *op, int index) {
   const Value *result = ir_result(op, index);
   return facts_of(lowering, result)->tensor = tensor_create(lowering->plan, &result->shape);
@@ -268,9 +270,25 @@ static void read_before_update(Lowering *lowering, const Op *view) {
   }
 }
 
+// Tracing recurses, so a long chain of views or of looked-up indices gets a tensor now and then.
+// A reshape cannot end one, as its tensor is its operand's.
+static void limit_trace_depth(Lowering *lowering, const Op *op) {
+  ValueFacts *facts = facts_of(lowering, ir_result(op, 0));
+  for (int i = 0; i < op->operands.count; i++) {
+    const ValueFacts *operand = facts_of(lowering, ir_operand(op, i));
+    if (!value_is_loaded(operand))
+      facts->trace_depth = MAX(facts->trace_depth, operand->trace_depth + 1);
+  }
+  if (facts->trace_depth <= MOST_TRACE_DEPTH || op->kind == OP_RESHAPE) return;
+  facts->recompute_steps = 0;
+  tensor_of(lowering, ir_result(op, 0));
+}
+
 static void lower_inlinable(Lowering *lowering, const Op *op) {
   const ValueFacts *facts = facts_of(lowering, ir_result(op, 0));
-  if (facts->frame == FRAME_UNUSED || facts->recompute_steps) return;
+  if (facts->frame == FRAME_UNUSED || facts->in_register) return;
+  limit_trace_depth(lowering, op);
+  if (facts->recompute_steps) return;
   if (op_is_view(op)) {
     read_before_update(lowering, op);
   } else if (facts->frame == FRAME_MANY) {

@@ -12,6 +12,7 @@ typedef struct {
 
   // Recomputing it takes this many steps and no memory; 0 if it needs memory or too many.
   int recompute_steps;
+  int trace_depth;     // The most ops that tracing it passes before it meets a tensor.
   const Op *updater;   // The first op to overwrite a part of it.
   bool feeds_updater;  // That op's own update is computed from it.
   // The last op in whose kernel it is read, counted from the function's end; and an op's own
@@ -40,6 +41,11 @@ typedef struct {
 
 static inline ValueFacts *facts_of(const Lowering *lowering, const Value *value) {
   return &lowering->facts[value->id];
+}
+
+// Whether kernels read it from its tensor, and do not compute it again.
+static inline bool value_is_loaded(const ValueFacts *facts) {
+  return facts->tensor && !facts->recompute_steps;
 }
 
 static inline bool op_is_view(const Op *op) {

@@ -172,8 +172,7 @@ static int compute_inline(Lowering *lowering, Kernel *kernel, Value *value, cons
 int trace_value(Lowering *lowering, Kernel *kernel, Value *value, const Access *walk) {
   ValueFacts *facts = facts_of(lowering, value);
   if (facts->traced_walk == walk) return facts->traced_value;
-  int result =
-      facts->tensor && !facts->recompute_steps ? -1 : compute_inline(lowering, kernel, value, walk);
+  int result = value_is_loaded(facts) ? -1 : compute_inline(lowering, kernel, value, walk);
   if (result < 0) {
     Access access = *walk;
     access.tensor = tensor_of(lowering, value);
