@@ -275,10 +275,10 @@ static void read_placement(Assembler *assembler, Port *port) {
   for (int i = 0; i < rank; i++) placement->tiles[i] = tiles[i];
   placement->copies = scan_key(scanner, "copies") ? scan_int(scanner) : 1;
   placement->summands = scan_key(scanner, "summands") ? scan_int(scanner) : 0;
-  int count = placement_entry_count(placement, rank, assembler->program->partitions);
-  if (count < 0)
+  int count = assembler->program->partitions;
+  if (!placement_fits(placement, rank, count))
     scan_fail(scanner, assembler->statement, "the tiles and copies do not fit %d partition(s)",
-              assembler->program->partitions);
+              count);
   placement->partitions = scan_key(scanner, "partitions") ? read_ints(assembler, count)
                                                           : count_up(assembler->arena, count);
 }
@@ -294,8 +294,9 @@ static Port read_port(Assembler *assembler) {
   if (scan_key(scanner, "tiles")) read_placement(assembler, &port);
   port.donated = scan_accept(scanner, "donated");
   if (!scan_at_line_end(scanner))
-    scan_fail_expected(scanner,
-                       "name, shape, global, tiles, copies, partitions or donated, in that order");
+    scan_fail_expected(
+        scanner,
+        "name, shape, global, tiles, copies, summands, partitions or donated, in that order");
   return port;
 }
 

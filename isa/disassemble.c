@@ -5,7 +5,6 @@
 
 #include "isa/assembly.h"
 #include "isa/syntax.h"
-#include "isa/verify.h"
 
 const char *const memory_space_names[SPACE_COUNT] = {"hbm", "vmem", "smem", "cmem", "host"};
 const char *const instruction_flag_names[FLAG_NAME_COUNT] = {"steers", "chained", "user"};
@@ -194,8 +193,7 @@ static void put_port(Text *out, const Program *program, const Routine *routine,
     put_int64s(out, placement->tiles, rank);
     text_printf(out, "] copies=%d", placement->copies);
     if (placement->summands) text_printf(out, " summands=%d", placement->summands);
-    put_ints(out, " partitions=", placement->partitions,
-             placement_entry_count(placement, rank, program->partitions));
+    put_ints(out, " partitions=", placement->partitions, program->partitions);
   }
   text_puts(out, port->donated ? " donated\n" : "\n");
 }

@@ -33,8 +33,7 @@ static void code_port(Codec *codec, Port *port, int partitions) {
   for (int i = 0; i < port->global_shape.rank; i++) codec_int64(codec, &placement->tiles[i]);
   codec_int(codec, &placement->copies);
   codec_int(codec, &placement->summands);
-  int count = placement_entry_count(placement, port->global_shape.rank, partitions);
-  code_ints(codec, &placement->partitions, count);
+  code_ints(codec, &placement->partitions, partitions);
 }
 
 static void code_buffer(Codec *codec, Buffer *buffer) {

@@ -103,12 +103,14 @@ typedef struct {
   Operand *operands;
 } Instruction;
 
+// The instruction that it may go to, or -1.
+int instruction_target(const Instruction *instruction);
+
 // One op as a profile shows it, with its place in the user's source.
 typedef struct {
-  const char *name;  // Unique in the program, as "fusion.3".
-  const char
-      *category;       // "matmul", "convolution", "elementwise", "reduce", "copy", "all_reduce"...
-  const char *detail;  // What it computes, as "f32[8,128] = dot_general, add, tanh".
+  const char *name;      // Unique in the program, as "fusion.3".
+  const char *category;  // "matmul", "convolution", "elementwise", "copy", "all_reduce"...
+  const char *detail;    // What it computes, as "f32[8,128] = dot_general, add, tanh".
   const char *file;
   int line;
   int column;
@@ -146,8 +148,13 @@ typedef struct {
   // Above 1, the copies are not alike: they come in this many equal runs, and the part is the sum
   // of one from each run.
   int summands;
-  const int *partitions;  // Row-major over (tiles..., copies). NULL: replicated everywhere.
+  const int *partitions;  // Each once, row-major over (tiles..., copies). NULL: replicated.
 } Placement;
+
+Placement placement_replicated(int partitions);
+
+// Whether its tiles and copies make one place for each partition.
+bool placement_fits(const Placement *placement, int rank, int partitions);
 
 // A parameter or result as its caller sees it.
 typedef struct {

@@ -10,21 +10,6 @@
 // Keeps sums of addresses and sizes far from overflow.
 #define MAX_BUFFER_BYTES (INT64_C(1) << 56)
 
-Placement placement_replicated(int partitions) {
-  Placement placement = {.copies = partitions};
-  for (int i = 0; i < MAX_RANK; i++) placement.tiles[i] = 1;
-  return placement;
-}
-
-int placement_entry_count(const Placement *placement, int rank, int partitions) {
-  int64_t count = placement->copies;
-  for (int i = 0; i < rank && is_index(count - 1, partitions); i++)
-    count = placement->tiles[i] < 1 || placement->tiles[i] > partitions
-                ? 0
-                : count * placement->tiles[i];
-  return is_index(count - 1, partitions) ? (int)count : -1;
-}
-
 static Error *verify_layout(const Buffer *buffer) {
   const Layout *layout = &buffer->layout;
   const Shape *shape = &buffer->shape;
@@ -62,20 +47,33 @@ Error *verify_buffer(const Program *program, const Routine *routine, const Buffe
   return verify_layout(buffer);
 }
 
+// `limit` is at most MAX_DEVICES.
+static Error *verify_distinct(const int *numbers, int count, int limit, const char *what) {
+  uint8_t seen[MAX_DEVICES / 8];
+  memset(seen, 0, (size_t)ceil_div(limit, 8));
+  for (int i = 0; i < count; i++) {
+    int number = numbers[i];
+    REQUIRE(is_index(number, limit), "no %s %d", what, number);
+    REQUIRE(!(seen[number / 8] >> number % 8 & 1), "it lists %s %d twice", what, number);
+    seen[number / 8] |= (uint8_t)(1 << number % 8);
+  }
+  return NULL;
+}
+
 static Error *verify_placement(const Program *program, const Port *port) {
   const Placement *placement = &port->placement;
   const Shape *whole = &port->global_shape;
   REQUIRE(
       shape_is_valid(whole) && whole->dtype == port->shape.dtype && whole->rank == port->shape.rank,
       "its global shape has another type or rank");
-  int count = placement_entry_count(placement, whole->rank, program->partitions);
-  REQUIRE(!placement->partitions || count > 0, "its placement does not fit %d partition(s)",
-          program->partitions);
+  if (placement->partitions) {
+    int count = program->partitions;
+    REQUIRE(placement_fits(placement, whole->rank, count),
+            "its placement does not fit %d partition(s)", count);
+    TRY(verify_distinct(placement->partitions, count, count, "partition"));
+  }
   REQUIRE(placement->summands >= 0 && placement->copies % MAX(placement->summands, 1) == 0,
           "its %d copies cannot be %d summands", placement->copies, placement->summands);
-  for (int i = 0; placement->partitions && i < count; i++)
-    REQUIRE(is_index(placement->partitions[i], program->partitions), "no partition %d",
-            placement->partitions[i]);
   for (int i = 0; i < whole->rank; i++)
     REQUIRE(port->shape.dims[i] ==
                 ceil_div(whole->dims[i], placement->partitions ? placement->tiles[i] : 1),
@@ -102,11 +100,6 @@ static Error *verify_port(const Program *program, const Routine *routine, const 
   if (routine == program->routines.items) return verify_placement(program, port);
   REQUIRE(!port->placement.partitions, "a host function's ports have no placement");
   return NULL;
-}
-
-int instruction_target(const Instruction *instruction) {
-  const char *letters = isa_table[instruction->opcode].arguments, *target = strchr(letters, 't');
-  return target ? (int)instruction->arguments[target - letters].constant : -1;
 }
 
 // Fills `loop_of` with the innermost loop around each instruction, or -1. A next is inside its
@@ -208,14 +201,7 @@ static Error *verify_devices(const Program *program) {
               (int64_t)program->replicas * program->partitions <= MAX_DEVICES,
           "a program runs on 1 to %d devices", MAX_DEVICES);
   REQUIRE(program->device_ids, "it lists no devices");
-  uint8_t seen[MAX_DEVICES / 8] = {0};
-  for (int i = 0; i < program_device_count(program); i++) {
-    int id = program->device_ids[i];
-    REQUIRE(is_index(id, MAX_DEVICES), "no device %d", id);
-    REQUIRE(!(seen[id / 8] >> id % 8 & 1), "it lists device %d twice", id);
-    seen[id / 8] |= (uint8_t)(1 << id % 8);
-  }
-  return NULL;
+  return verify_distinct(program->device_ids, program_device_count(program), MAX_DEVICES, "device");
 }
 
 static Error *verify_collective(const Collective *collective, int devices) {

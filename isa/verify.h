@@ -3,7 +3,7 @@
 // After them the machine may trust every index, count, type and memory space in the program, and
 // the nesting of its loops. It must still check whatever depends on a register or on data: slots,
 // offsets and extents that name a register, gathered and scattered indices, semaphores, divisors
-// and peers.
+// and peers. A buffer's live range serves only reports, and is not checked.
 #pragma once
 #include "isa/program.h"
 
@@ -33,11 +33,3 @@ MUST_CHECK Error *verify_and_locate(const Program *program, ProgramPlace *out_pl
 
 MUST_CHECK Error *verify_buffer(const Program *program, const Routine *routine,
                                 const Buffer *buffer);
-
-Placement placement_replicated(int partitions);
-
-// The length of placement->partitions, or -1 if its counts are not between 1 and `partitions`.
-int placement_entry_count(const Placement *placement, int rank, int partitions);
-
-// The instruction that it may go to, or -1.
-int instruction_target(const Instruction *instruction);

@@ -22,10 +22,8 @@ static Port make_port(Emitter *emitter, const Tensor *tensor, const EntryPort *e
                     : (Port){.name = "", .shape = tensor->shape, .global_shape = tensor->shape};
   port.name = emit_text(emitter, port.name);
   if (port.placement.partitions) {
-    int64_t count = port.placement.copies;
-    for (int dim = 0; dim < port.shape.rank; dim++) count *= port.placement.tiles[dim];
-    port.placement.partitions =
-        ARENA_COPY(emitter->program->arena, int, port.placement.partitions, count);
+    port.placement.partitions = ARENA_COPY(emitter->program->arena, int, port.placement.partitions,
+                                           emitter->program->partitions);
   }
   port.buffer = emit_buffer_of(emitter, tensor);
   return port;

@@ -130,6 +130,17 @@ Test(errors, instructions_that_could_leave_their_buffers_or_confuse_the_machine_
   expect_refusals(kPreamble, kCases, COUNT_OF(kCases), kEnding);
 }
 
+Test(errors, a_placement_names_each_partition_once) {
+  static const Case kCases[] = {
+      {"tiles=[2] partitions=[0, 1]", "t.s:5:1: the tiles and copies do not fit 4 partition(s)"},
+      {"tiles=[2] copies=2 partitions=[0, 1, 1, 2]", "t.s:5:1: it lists partition 1 twice"},
+  };
+  expect_refusals(
+      ".tpusim 1\n.program partitions=4\n.function main\n.buffer x hbm f32[4]\n"
+      ".parameter x global=f32[8] ",
+      kCases, COUNT_OF(kCases), "\nhalt\n");
+}
+
 Test(errors, unsound_declarations_are_refused) {
   static const Case kCases[] = {
       {".buffer q hbm complex<f32>", "t.s:20:1: a buffer cannot be complex"},

@@ -1,0 +1,42 @@
+#include "isa/program.h"
+
+#include <string.h>
+
+const InstructionInfo isa_table[256] = {
+#define INSTRUCTION(id, mnemonic, code, unit, arguments, operands, summary) \
+  [code] = {mnemonic, UNIT_##unit, arguments, OPERANDS_##operands, summary},
+#include "isa/instructions.def"
+#undef INSTRUCTION
+};
+
+const MicroInfo micro_table[MICRO_COUNT] = {
+#define MICRO(id, mnemonic, arity, cost_class, types) \
+  {mnemonic, arity, MICRO_CLASS_##cost_class, types},
+#include "isa/micro_ops.def"
+#undef MICRO
+};
+
+const char *const collective_kind_names[COLLECTIVE_KIND_COUNT] = {
+    "all_reduce", "all_gather",         "reduce_scatter",
+    "all_to_all", "collective_permute", "collective_broadcast",
+};
+
+int instruction_target(const Instruction *instruction) {
+  const char *letters = isa_table[instruction->opcode].arguments, *target = strchr(letters, 't');
+  return target ? (int)instruction->arguments[target - letters].constant : -1;
+}
+
+Placement placement_replicated(int partitions) {
+  Placement placement = {.copies = partitions};
+  for (int i = 0; i < MAX_RANK; i++) placement.tiles[i] = 1;
+  return placement;
+}
+
+bool placement_fits(const Placement *placement, int rank, int partitions) {
+  int64_t left = partitions;
+  for (int i = 0; i < rank; i++) {
+    if (placement->tiles[i] < 1 || left % placement->tiles[i]) return false;
+    left /= placement->tiles[i];
+  }
+  return placement->copies == left;
+}
