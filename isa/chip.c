@@ -194,13 +194,15 @@ Error *chip_builtin(int index, Chip *out) {
   return NULL;
 }
 
+bool chip_has_name(const Chip *chip, const char *name) {
+  return strcasecmp(name, chip->name) == 0 || (*name && strcasecmp(name, chip->alias) == 0);
+}
+
 Error *chip_find(const char *name, Chip *out) {
   char known[COUNT_OF(builtin_files) * (sizeof out->name + 2)] = "";
   for (int i = 0; i < chip_builtin_count(); i++) {
     TRY(chip_builtin(i, out));
-    if (strcasecmp(name, out->name) == 0 || (*name && strcasecmp(name, out->alias) == 0)) {
-      return NULL;
-    }
+    if (chip_has_name(out, name)) return NULL;
     size_t used = strlen(known);
     snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", out->name);
   }

@@ -86,7 +86,8 @@ typedef struct {
 int chip_builtin_count(void);
 MUST_CHECK Error *chip_builtin(int index, Chip *out);
 
-// By name or alias, in any letter case.
+// These two go by name or alias, in any letter case.
+bool chip_has_name(const Chip *chip, const char *name);
 MUST_CHECK Error *chip_find(const char *name, Chip *out);
 
 // Reads a chip file. Keys that it leaves out come from the built-in chip named by its `base` key,

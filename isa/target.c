@@ -133,7 +133,7 @@ static Error *find_chip(const char *generation, const char *chip_path, Chip *out
     return unknown;
   }
   Error *error = chip_read(chip_path, unknown ? NULL : &built_in, out);
-  if (!error && unknown && strcasecmp(generation, out->name) != 0) return unknown;
+  if (!error && unknown && !chip_has_name(out, generation)) return unknown;
   error_free(unknown);
   return error;
 }
