@@ -85,14 +85,14 @@ Error *file_normalize_text(Text *text) {
 Error *file_writer_open(FileWriter *writer, const char *path) {
   struct stat status;
   bool exists = stat(path, &status) == 0;
-  bool special = exists && !S_ISREG(status.st_mode);
+  bool special = exists && (!S_ISREG(status.st_mode) || !status.st_nlink);
   // Renaming onto a symbolic link would replace the link, not the file it names.
   char *target = exists && !special ? realpath(path, NULL) : strdup(path);
   *writer = (FileWriter){-1, target, NULL};
-  if (!target) return error_out_of_memory();
+  if (!target) return errno == ENOMEM ? error_out_of_memory() : system_error(path, "create");
   char *temporary;
   if (special) {
-    writer->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+    writer->descriptor = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
   } else if (asprintf(&temporary, "%s.%d.tmp", target, gettid()) >= 0) {
     writer->temporary_path = temporary;
     writer->descriptor = open(writer->temporary_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,

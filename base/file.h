@@ -13,8 +13,8 @@ MUST_CHECK Error *file_normalize_text(Text *text);
 // that would kill the process that we are a library in.
 int file_write_all(int descriptor, const void *data, size_t size);
 
-// A file that appears under its name only when committed. A path that is not a regular file
-// (a pipe, /dev/null) is written directly.
+// A file that appears under its name only when committed. What cannot be replaced (a pipe,
+// /dev/null, a deleted file behind /dev/stdout) is written directly.
 typedef struct {
   int descriptor;
   char *path;

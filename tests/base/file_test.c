@@ -42,6 +42,18 @@ Test(file, an_abandoned_write_leaves_the_old_file) {
   cr_expect_eq(rmdir(folder), 0, "a temporary file was left behind");
 }
 
+Test(file, a_file_without_a_name_is_written_in_place) {
+  FILE *file = tmpfile();
+  cr_assert_not_null(file);
+  char path[64], found[8] = "";
+  snprintf(path, sizeof path, "/dev/fd/%d", fileno(file));
+  cr_assert_null(file_write(path, "longer", 6));
+  cr_assert_null(file_write(path, "new", 3));
+  cr_expect_eq(fread(found, 1, sizeof found - 1, file), 3);
+  cr_expect_str_eq(found, "new");
+  fclose(file);
+}
+
 Test(file, a_full_disk_is_an_error_that_names_the_file) {
   Error *error = file_write("/dev/full", "x", 1);
   cr_assert_not_null(error);
