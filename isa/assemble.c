@@ -19,7 +19,7 @@ void assembler_define(Assembler *assembler, Names *names, Word name, int index) 
   *slot = ARENA_COPY(assembler->arena, int, &index, 1);
 }
 
-int assembler_find(Assembler *assembler, const Names *names, Word name) {
+static int find_name(Assembler *assembler, const Names *names, Word name) {
   const int *index = table_get(&names->table, name.text, name.length);
   if (!index)
     scan_fail(&assembler->scanner, name.position, "no %s named `%.*s`", names->kind,
@@ -28,7 +28,7 @@ int assembler_find(Assembler *assembler, const Names *names, Word name) {
 }
 
 int assembler_use(Assembler *assembler, const Names *names) {
-  return assembler_find(assembler, names, scan_word(&assembler->scanner, "a name"));
+  return find_name(assembler, names, scan_word(&assembler->scanner, "a name"));
 }
 
 void assembler_mark(Assembler *assembler, ProgramPart part, int index) {
@@ -161,7 +161,7 @@ static void resolve(Assembler *assembler, References *uses, const Names *names) 
     Reference use = uses->items[i];
     Routine *routine = &assembler->program->routines.items[use.routine];
     routine->code.items[use.instruction].arguments[use.argument].constant =
-        assembler_find(assembler, names, use.name);
+        find_name(assembler, names, use.name);
   }
   uses->count = 0;
 }

@@ -38,9 +38,8 @@ typedef struct {
 } Assembler;
 
 void assembler_define(Assembler *assembler, Names *names, Word name, int index);
-int assembler_find(Assembler *assembler, const Names *names, Word name);
 
-// Reads a name and finds it.
+// Reads a name, and returns its index.
 int assembler_use(Assembler *assembler, const Names *names);
 
 // Notes that the statement being read makes that part.

@@ -56,7 +56,6 @@ static const unsigned char *const builtin_files[] = {v2_file,  v3_file,  v4_file
 
 // What one file says, before it is laid over a base chip.
 typedef struct {
-  const char *path;
   const char *rest;
   int line;
   Chip chip;
@@ -177,7 +176,7 @@ static int on_key(void *context, const char *section, const char *name, const ch
 }
 
 static Error *read_file(const char *path, const char *text, ChipFile *file) {
-  *file = (ChipFile){.path = path, .rest = text};
+  *file = (ChipFile){.rest = text};
   int bad_line = ini_parse_stream(next_line, file, on_key, file);
   if (file->error) return error_prefix(file->error, "%s:%d", path, file->line);
   if (!bad_line) return NULL;

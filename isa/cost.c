@@ -133,13 +133,6 @@ static double issue_cycles(const Chip *chip, Issue issue) {
   return MAX(arithmetic, memory);
 }
 
-double cost_micro_cycles(const Chip *chip, const MicroProgram *program) {
-  Issue issue = arithmetic_issue(chip, program);
-  for (int i = 0; i < program->input_count; i++) add_load(chip, program->steps[i].type, &issue);
-  add_stores(chip, program, &issue);
-  return issue_cycles(chip, issue);
-}
-
 double cost_dma_latency_cycles(const Chip *chip, MemorySpace space) {
   if (space == SPACE_HBM) return chip->dma_latency_cycles;
   if (space == SPACE_CMEM) return chip->cmem_latency_cycles;

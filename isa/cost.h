@@ -7,9 +7,6 @@
 double cost_matmul_cycles(const Chip *chip, int64_t batch, int64_t m, int64_t n, int64_t k,
                           DType operand_type, int passes);
 
-// One run of `program` on one vector register (8 by 128 lanes), with its loads and stores.
-double cost_micro_cycles(const Chip *chip, const MicroProgram *program);
-
 // A DMA between VMEM and `space`: the wait for its first byte, which queued DMAs overlap, and the
 // time it then occupies that memory. It moves `bytes`, with padding, in runs of `run_bytes`.
 double cost_dma_latency_cycles(const Chip *chip, MemorySpace space);

@@ -69,13 +69,6 @@ static bool slice_of_chips(const Chip *chip, int chips, Target *out) {
   return true;
 }
 
-bool target_usual_slice(const Chip *chip, int index, Target *out) {
-  if (index < 0 || index > 20) return false;
-  int chips = 1 << index;
-  if (chips > chip->max_chips && chips / 2 < chip->max_chips) chips = chip->max_chips;
-  return slice_of_chips(chip, chips, out);
-}
-
 // Reads a positive number, or gives 0.
 static int read_count(const char **at) {
   if (!isdigit((unsigned char)**at)) return 0;

@@ -36,6 +36,3 @@ int target_device_at(const Target *target, const int coords[TORUS_RANK], int cor
 
 // Appends a table of the built-in generations, for people.
 MUST_CHECK Error *target_list(Text *out);
-
-// The usual slices of a generation, smallest first. Returns false past the last.
-bool target_usual_slice(const Chip *chip, int index, Target *out);

@@ -89,10 +89,7 @@ Index trace_index(Lowering *lowering, Value *value);
 void shift_by_starts(Lowering *lowering, Access *access, const Shape *shape, const Shape *sizes,
                      Value *const *starts);
 
-// The tensor with the value's elements, if there is one already. Its shape may be a reshape.
-Tensor *existing_tensor(const Lowering *lowering, Value *value);
-
-// The same, computed if need be.
+// The tensor with the value's elements, computed if need be. Its shape may be a reshape.
 Tensor *tensor_of(Lowering *lowering, Value *value);
 
 // Adds a kernel that writes the value, or one scalar over all of `shape`, to `to`.

@@ -140,10 +140,6 @@ static int load_register(Plan *plan, Stage *stage, const Index *index, DType typ
                       type);
 }
 
-static void note_op(Plan *plan, Kernel *kernel, const Op *op) {
-  VEC_PUSH(plan->arena, &kernel->ops, op);
-}
-
 // Returns -1 if the value cannot be computed along this walk.
 static int compute_inline(Lowering *lowering, Kernel *kernel, Value *value, const Access *walk) {
   Plan *plan = lowering->plan;
@@ -165,7 +161,7 @@ static int compute_inline(Lowering *lowering, Kernel *kernel, Value *value, cons
   int operands[3] = {0};
   for (int i = 0; i < op->operands.count; i++)
     operands[i] = trace_value(lowering, kernel, ir_operand(op, i), walk);
-  if (op->operands.count) note_op(plan, kernel, op);
+  if (op->operands.count) VEC_PUSH(plan->arena, &kernel->ops, op);
   return formula_apply(plan, &last_stage(kernel)->formula, op, operands);
 }
 
@@ -214,7 +210,7 @@ static bool is_stored_constant(const Value *value) {
   return ir_defined_by(value, OP_CONSTANT) && shape_bytes(&value->shape) && !op_is_splat(value->op);
 }
 
-Tensor *existing_tensor(const Lowering *lowering, Value *value) {
+static Tensor *existing_tensor(const Lowering *lowering, Value *value) {
   value = skip_reshapes(lowering, value);
   ValueFacts *facts = facts_of(lowering, value);
   if (!facts->tensor && is_stored_constant(value))
