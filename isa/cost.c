@@ -4,12 +4,7 @@
 
 #include "base/util.h"
 
-enum {
-  LANES = 128,
-  SUBLANES = 8,
-  VREG_ELEMENTS = LANES * SUBLANES,
-  VREG_BYTES = 4 * VREG_ELEMENTS
-};
+enum { VREG_ELEMENTS = VREG_LANES * VREG_SUBLANES, VREG_BYTES = 4 * VREG_ELEMENTS };
 
 static double steps_of(double size, double step) { return ceil(size / step); }
 
@@ -29,7 +24,8 @@ static double streaming_cycles(const Chip *chip, double batch, double rows, doub
   double load = MIN(depth, side) / chip->mxu_weight_rows_per_cycle;
   double best = INFINITY;
   for (int sharing = 1; sharing <= chip->mxu_count; sharing *= 2) {
-    double stream = SUBLANES * steps_of(rows, SUBLANES * sharing) / chip->mxu_rows_per_cycle;
+    double stream =
+        VREG_SUBLANES * steps_of(rows, VREG_SUBLANES * sharing) / chip->mxu_rows_per_cycle;
     double rounds = steps_of(blocks * sharing, chip->mxu_count);
     best = MIN(best, rounds * MAX(stream, load) + MIN(stream, load));
   }
@@ -42,7 +38,8 @@ double cost_matmul_cycles(const Chip *chip, int64_t batch, int64_t m, int64_t n,
   double rhs_stays = streaming_cycles(chip, (double)batch, (double)m, (double)n, (double)k);
   double lhs_stays = streaming_cycles(chip, (double)batch, (double)n, (double)m, (double)k);
   // With the left operand in the array, the result comes out transposed.
-  double transpose = (double)batch * steps_of((double)n, SUBLANES) * steps_of((double)m, LANES);
+  double transpose =
+      (double)batch * steps_of((double)n, VREG_SUBLANES) * steps_of((double)m, VREG_LANES);
   double cycles = MIN(rhs_stays, MAX(lhs_stays, transpose * chip->xlu_cycles));
   return cycles * MAX(passes, 1) / (type_speedup(chip, operand_type) * chip->mxu_efficiency) +
          chip->mxu_latency_cycles;
@@ -183,14 +180,14 @@ static double register_count(const Costing *costing, uint32_t skipped) {
   double count = 1;
   for (int axis = 0; axis < rank; axis++) {
     double extent = skipped >> axis & 1 ? 1 : (double)costing->extents[axis];
-    int step = rank == 1 ? VREG_ELEMENTS : axis == rank - 1 ? LANES : 1;
-    if (axis == rank - 2) step = SUBLANES;
+    int step = rank == 1 ? VREG_ELEMENTS : axis == rank - 1 ? VREG_LANES : 1;
+    if (axis == rank - 2) step = VREG_SUBLANES;
     count *= steps_of(extent, step);
   }
   // Rows too few to fill a register share it with those of the outer axes.
-  if (rank > 2 && costing->extents[rank - 2] <= SUBLANES / 2) {
+  if (rank > 2 && costing->extents[rank - 2] <= VREG_SUBLANES / 2) {
     double used = exp2(ceil(log2((double)MAX(costing->extents[rank - 2], 1))));
-    count = ceil(count * used / SUBLANES);
+    count = ceil(count * used / VREG_SUBLANES);
   }
   return count;
 }
@@ -231,8 +228,8 @@ static InstructionCost matmul_cost(const Costing *costing) {
       cost_matmul_cycles(costing->chip, (int64_t)batch, (int64_t)m, (int64_t)n, (int64_t)k,
                          dtype_bits(lhs) > dtype_bits(rhs) ? lhs : rhs, (int)arguments[3].constant);
   double side = costing->chip->mxu_side;
-  double area = MIN(SUBLANES * steps_of(m, SUBLANES) * side * steps_of(n, side),
-                    SUBLANES * steps_of(n, SUBLANES) * side * steps_of(m, side));
+  double area = MIN(VREG_SUBLANES * steps_of(m, VREG_SUBLANES) * side * steps_of(n, side),
+                    VREG_SUBLANES * steps_of(n, VREG_SUBLANES) * side * steps_of(m, side));
   return (InstructionCost){.unit = UNIT_MXU,
                            .cycles = MAX(cycles, transpose_cycles(costing)),
                            .flops = 2 * batch * m * n * k,
@@ -322,7 +319,7 @@ static InstructionCost sort_cost(const Costing *costing) {
   Issue issue = arithmetic_issue(chip, micro_argument(costing, 0));
   issue.alu += 2 * values;
   issue.loads = issue.stores = values;
-  double lane_levels = rows >= LANES ? 0 : MIN(levels, log2(LANES));
+  double lane_levels = rows >= VREG_LANES ? 0 : MIN(levels, log2(VREG_LANES));
   double lane_stages = lane_levels * (levels - (lane_levels - 1) / 2);
   double rotation = MAX(registers * values * chip->xlu_cycles, chip->xlu_latency_cycles);
   double cycles = stages * registers * issue_cycles(chip, issue) + lane_stages * rotation;
@@ -347,7 +344,7 @@ static bool updates_part_of_row(const Costing *costing, int index) {
   if (instruction->opcode != ISA_DMA_SCATTER || last < 1 || shape->rank < 2) return false;
   int64_t width = costing->extents[last];
   return !instruction->extents[last].reg && instruction->operands[index].strides[last] == 1 &&
-         width > 1 && width < MIN(shape->dims[shape->rank - 1], LANES);
+         width > 1 && width < MIN(shape->dims[shape->rank - 1], VREG_LANES);
 }
 
 // Charges one end of a DMA to its memory, `visits` times. With `indexed`, each step along the first

@@ -2,8 +2,6 @@
 
 #include "base/util.h"
 
-enum { LANES = 128, SUBLANES = 8 };
-
 int layout_element_bits(DType type) {
   int bits = dtype_bits(type);
   return bits == 1 || bits == 6 ? 8 : bits;
@@ -24,11 +22,12 @@ static int smallest_tile(int least, int usual, int64_t size) {
 Layout layout_with_minor(const Chip *chip, const Shape *shape, int lane_dim, int sublane_dim) {
   int least_rows = packing(shape->dtype) * chip->min_tile_rows;
   if (shape->rank < 2) {
-    int lanes = smallest_tile(least_rows * LANES, SUBLANES * LANES, shape_elements(shape));
+    int lanes =
+        smallest_tile(least_rows * VREG_LANES, VREG_SUBLANES * VREG_LANES, shape_elements(shape));
     return (Layout){shape->rank - 1, -1, 1, lanes};
   }
-  int rows = smallest_tile(least_rows, SUBLANES, shape->dims[sublane_dim]);
-  return (Layout){lane_dim, sublane_dim, rows, LANES};
+  int rows = smallest_tile(least_rows, VREG_SUBLANES, shape->dims[sublane_dim]);
+  return (Layout){lane_dim, sublane_dim, rows, VREG_LANES};
 }
 
 Layout layout_row_major(const Chip *chip, const Shape *shape) {
@@ -94,7 +93,7 @@ static void count_coordinates(const Layout *layout, const Shape *shape, int rank
   double carry = 1;
   for (int dim = shape->rank - 1; dim >= 0; dim--) {
     double size = (double)shape->dims[dim];
-    double run = MAX(run_lengths[dim] * carry, dim == layout->lane_dim ? LANES : 1);
+    double run = MAX(run_lengths[dim] * carry, dim == layout->lane_dim ? VREG_LANES : 1);
     double span = spans[dim] - 1 + carry, count = MIN(runs[dim] * run, span);
     carry = MAX(span / size, 1);
     out_counts[dim] = MIN(count / carry, size);
@@ -124,7 +123,7 @@ Footprint layout_footprint(const Layout *layout, const Shape *shape, int rank,
     int dim = order[i];
     int64_t reached = (int64_t)(counts[dim] + 0.999);
     bool whole = reached == shape->dims[dim];
-    int granule = dim == layout->lane_dim      ? MIN(LANES, layout->tile_lanes)
+    int granule = dim == layout->lane_dim      ? MIN(VREG_LANES, layout->tile_lanes)
                   : dim == layout->sublane_dim ? packing(shape->dtype)
                                                : 1;
     int64_t count = whole ? padded_size(layout, shape, dim) : round_up(reached, granule);

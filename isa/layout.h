@@ -4,6 +4,9 @@
 #include "base/shape.h"
 #include "isa/chip.h"
 
+// The sides of a vector register, in 32-bit words.
+enum { VREG_SUBLANES = 8, VREG_LANES = 128 };
+
 typedef struct {
   int lane_dim;     // The minor-most dimension; -1 for a scalar.
   int sublane_dim;  // The next; -1 below rank 2.

@@ -255,9 +255,9 @@ static bool whole_axes_fit(const Plan *plan, const Kernel *host, AxisSet whole, 
   int64_t elements = kernel_elements(host, whole);
   if (host->stages.items[0].kind == STAGE_MATMUL && elements > LONGEST_PINNED_MATMUL_AXIS)
     return false;
-  // The smallest useful tile adds a vector register's other side: 8 rows, or 128 lanes.
+  // The smallest useful tile adds a vector register's other side.
   AxisSet others = axes_below(host->rank) & ~whole;
-  int64_t across = MIN(kernel_elements(host, others), whole > others ? 8 : 128);
+  int64_t across = MIN(kernel_elements(host, others), whole > others ? VREG_SUBLANES : VREG_LANES);
   Shape tile = {.dtype = DTYPE_F64, .rank = 1, .dims = {across}};
   for (int axis = 0; axis < host->rank && tile.rank < MAX_RANK; axis++) {
     if (axis_in(whole, axis)) tile.dims[tile.rank++] = host->extents[axis];

@@ -114,8 +114,9 @@ static void lower_case(Lowering *lowering, Block *block, const Op *op) {
   step_append(plan, block, step);
 }
 
-static Tensor *expose(Tensor *tensor) {
-  tensor->storage->exact_shape = true;
+// A collective sees only a tensor's bytes, and a transfer its shape too.
+static Tensor *expose(const Step *step, Tensor *tensor) {
+  tensor->storage->exact_shape |= step->kind == STEP_TRANSFER;
   tensor_pin(tensor, SPACE_HBM);
   return tensor;
 }
@@ -128,24 +129,14 @@ static void lower_exchange(Lowering *lowering, Block *block, const Op *op, StepK
     Value *value = ir_operand(op, i);
     if (is_token(value) && op->kind != OP_HOST_CALL) continue;
     Tensor *tensor = tensor_of(lowering, value);
-    if (kind == STEP_COLLECTIVE) {
-      tensor_pin(tensor, SPACE_HBM);
-    } else if (shape_equal(&tensor->shape, &value->shape)) {
-      expose(tensor);
-    } else {
-      tensor = expose(claim_value(lowering, block, op, value, CLAIM_UPDATE, NULL));
-    }
-    VEC_PUSH(plan->arena, &step->inputs, tensor);
+    if (kind == STEP_TRANSFER && !shape_equal(&tensor->shape, &value->shape))
+      tensor = claim_value(lowering, block, op, value, CLAIM_UPDATE, NULL);
+    VEC_PUSH(plan->arena, &step->inputs, expose(step, tensor));
   }
   for (int i = 0; i < op->results.count; i++) {
     Tensor *tensor = define_value(lowering, ir_result(op, i));
     if (is_token(ir_result(op, i)) && op->kind != OP_HOST_CALL) continue;
-    if (kind == STEP_COLLECTIVE) {
-      tensor_pin(tensor, SPACE_HBM);
-    } else {
-      expose(tensor);
-    }
-    VEC_PUSH(plan->arena, &step->outputs, tensor);
+    VEC_PUSH(plan->arena, &step->outputs, expose(step, tensor));
   }
   step_append(plan, block, step);
 }

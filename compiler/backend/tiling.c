@@ -6,8 +6,6 @@
 #include "isa/cost.h"
 
 enum {
-  LANES = 128,
-  SUBLANES = 8,
   // A streaming kernel's tile is this many DMA latencies of traffic: enough to hide the next
   // latency, and little enough that filling the pipeline is cheap.
   LATENCIES_PER_TILE = 3,
@@ -229,7 +227,7 @@ static bool search_group(MatmulSearch *search, Tiling *tiling, int group) {
   }
   int64_t full = group_product(search->groups[group], search->problem->extents);
   bool any = false;
-  for (int64_t size = group == GROUP_BATCH ? 1 : LANES;; size *= 2) {
+  for (int64_t size = group == GROUP_BATCH ? 1 : VREG_LANES;; size *= 2) {
     set_group_tile(search->problem, tiling, search->groups[group], size);
     if (!search_group(search, tiling, group + 1)) return any;
     if (size >= full) return true;
@@ -256,8 +254,8 @@ static void find_alignments(Problem *problem) {
     problem->alignment[axis] = 1;
     for (int i = 0; i < problem->streams->count; i++) {
       const Stream *stream = &problem->streams->items[i];
-      int64_t wanted = axis == stream->lane_axis      ? LANES
-                       : axis == stream->sublane_axis ? SUBLANES
+      int64_t wanted = axis == stream->lane_axis      ? VREG_LANES
+                       : axis == stream->sublane_axis ? VREG_SUBLANES
                                                       : 1;
       problem->alignment[axis] = MAX(problem->alignment[axis], wanted);
     }

@@ -2,8 +2,6 @@
 
 #include "compiler/backend/formula.h"
 
-enum { LANES = 128 };
-
 Scalar move_look_up(Emitter *emitter, const int32_t *values, int count, Scalar index) {
   if (!index.reg) return scalar_constant(values[index.constant]);
   Tensor *table = emit_table(emitter, values, count);
@@ -52,15 +50,15 @@ void move_copy(Emitter *emitter, const PieceShape *shape, const Piece *to, const
 // Under outer axes, a run is folded into rows of lanes, or a short outer axis would lie on the
 // sublanes and leave most of them idle.
 static bool folds_runs(const PieceShape *shape) {
-  return shape->rank && shape->run > LANES && shape->run % LANES == 0;
+  return shape->rank && shape->run > VREG_LANES && shape->run % VREG_LANES == 0;
 }
 
 static Kernel *create_kernel(Emitter *emitter, const PieceShape *shape) {
   int64_t extents[MAX_RANK];
   int rank = 0;
   for (; rank < shape->rank; rank++) extents[rank] = shape->extents[rank];
-  if (folds_runs(shape)) extents[rank++] = shape->run / LANES;
-  extents[rank++] = folds_runs(shape) ? LANES : shape->run;
+  if (folds_runs(shape)) extents[rank++] = shape->run / VREG_LANES;
+  extents[rank++] = folds_runs(shape) ? VREG_LANES : shape->run;
   return kernel_create(emitter->plan, STAGE_MAP, rank, extents);
 }
 
@@ -68,7 +66,7 @@ static Access access_of(Emitter *emitter, const PieceShape *shape, const Piece *
   Access access = {.tensor = piece->tensor};
   int rank = 0;
   for (; rank < shape->rank; rank++) access.strides[rank] = piece->strides[rank];
-  if (folds_runs(shape)) access.strides[rank++] = LANES;
+  if (folds_runs(shape)) access.strides[rank++] = VREG_LANES;
   access.strides[rank] = shape->run > 1;
   access_add_shift(emitter->plan, &access, shift_by_scalar(emitter, piece->offset, 1));
   return access;

@@ -25,13 +25,8 @@ typedef struct {
   const Axis *used;
 } Candidate;
 
-static const Value *tensor_value(const Chooser *chooser, int tensor) {
-  int result = tensor - chooser->rule->operand_count;
-  return result < 0 ? ir_operand(chooser->op, tensor) : ir_result(chooser->op, result);
-}
-
 static const Sharding *tensor_sharding(const Chooser *chooser, int tensor) {
-  return lowering_sharding(chooser->lowering, tensor_value(chooser, tensor));
+  return lowering_sharding(chooser->lowering, op_tensor(chooser->op, tensor));
 }
 
 static FactorAxes tensor_axes(const Chooser *chooser, int tensor) {
@@ -64,7 +59,7 @@ static void claim_agreed_contractions(const Chooser *chooser, Candidate *candida
   const Axis *agreed[MAX_FACTORS] = {0};
   int holders[MAX_FACTORS] = {0};
   for (int t = 0; t < rule->operand_count; t++) {
-    if (graph_node(chooser->lowering->graph, tensor_value(chooser, t))->constant_depth) continue;
+    if (graph_node(chooser->lowering->graph, op_tensor(chooser->op, t))->constant_depth) continue;
     FactorAxes axes = tensor_axes(chooser, t);
     for (int u = 0; u < rule->tensors[t].count; u++) {
       int f = rule->tensors[t].items[u].factor;
@@ -130,7 +125,7 @@ static double candidate_cost(const Chooser *chooser, const FactorAxes *axes) {
     multiplies *= (double)local_size(factor->size, axes->of[f]);
   }
   for (int t = 0; t < rule->tensor_count; t++) {
-    const Value *value = tensor_value(chooser, t);
+    const Value *value = op_tensor(chooser->op, t);
     Sharding sharding = rule_compose(grid, rule, t, axes);
     if (t < rule->operand_count) {
       sharding.unreduced = tensor_sharding(chooser, t)->unreduced ? chooser->kept : NULL;
@@ -182,7 +177,7 @@ static void warn_of_gathers(const Chooser *chooser, const FactorAxes *axes) {
         axis_size(sharding_used(chooser->grid, held, NULL))) {
       continue;
     }
-    const Shape *shape = &tensor_value(chooser, t)->shape;
+    const Shape *shape = &op_tensor(chooser->op, t)->shape;
     for (int d = 0; d < shape->rank && shape_elements(shape); d++) {
       if (allowed.dims[d] == held->dims[d]) continue;
       const char *name =

@@ -166,10 +166,7 @@ static void add_computation(Graph *graph, const Op *op) {
   Rule *rule = rule_for_op(arena, op);
   remember_about_op(graph, op, rule);
   Node **nodes = ARENA_ARRAY(arena, Node *, rule->tensor_count);
-  for (int t = 0; t < rule->tensor_count; t++) {
-    int result = t - rule->operand_count;
-    nodes[t] = graph_node(graph, result < 0 ? ir_operand(op, t) : ir_result(op, result));
-  }
+  for (int t = 0; t < rule->tensor_count; t++) nodes[t] = graph_node(graph, op_tensor(op, t));
   if (op->results.count == 1 && !op_annotation_text(op)) {
     nodes[rule->operand_count]->constant_depth = constant_depth(graph, op);
   }

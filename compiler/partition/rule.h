@@ -38,6 +38,11 @@ typedef struct {
   FactorUses *tensors;  // The uses of one dimension are adjacent.
 } Rule;
 
+static inline Value *op_tensor(const Op *op, int tensor) {
+  int result = tensor - op->operands.count;
+  return result < 0 ? ir_operand(op, tensor) : ir_result(op, result);
+}
+
 // The axis that splits each factor.
 typedef struct {
   const Axis *of[MAX_FACTORS];

@@ -4,11 +4,7 @@
 #include "compiler/partition/geometry.h"
 #include "compiler/partition/rule.h"
 
-static const Shape *tensor_shape(const Op *op, int tensor) {
-  int operands = op->operands.count;
-  return tensor < operands ? &ir_operand(op, tensor)->shape
-                           : &ir_result(op, tensor - operands)->shape;
-}
+static const Shape *tensor_shape(const Op *op, int tensor) { return &op_tensor(op, tensor)->shape; }
 
 // One factor for dimension `dim` of every tensor that has it.
 static int share_dim(Rule *rule, const Op *op, int dim, FactorKind kind) {
