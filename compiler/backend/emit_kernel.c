@@ -198,7 +198,7 @@ static void await_shared_streams(Pipeline *pipeline, Scalar step) {
   }
 }
 
-static void emit_steps(Pipeline *pipeline) {
+static void emit_tile_loop(Pipeline *pipeline) {
   Emitter *emitter = pipeline->emitter;
   Scalar step = scalar_constant(0);
   fetch_tiles(pipeline, step);
@@ -229,7 +229,7 @@ static void emit_on_both_cores(Pipeline *pipeline, Scope tiles) {
   pipeline->core_limit =
       emit_with(emitter, ISA_MIN, scalar_plus(pipeline->core_origin, tiling->split_extent),
                 pipeline->kernel->extents[tiling->split_axis]);
-  emit_steps(pipeline);
+  emit_tile_loop(pipeline);
   emit_close_scope(emitter, tiles, true);
   int is_first = EMIT(emitter, ISA_BEQ, core, scalar_constant(0));
   emit(emitter, &(Instruction){.opcode = ISA_HALT});
@@ -321,7 +321,7 @@ void emit_kernel(Emitter *emitter, const Kernel *kernel) {
   if (pipeline.tiling.split_axis >= 0) {
     emit_on_both_cores(&pipeline, scope);
   } else {
-    emit_steps(&pipeline);
+    emit_tile_loop(&pipeline);
     emit_close_scope(emitter, scope, true);
   }
 }

@@ -1,12 +1,8 @@
-// Emits a planned function: control flow, transfers, and the calls to emit kernels and collectives.
-#include <inttypes.h>
-#include <string.h>
-
-#include "base/text.h"
+// Emits a planned function: its control flow, its steps in order, and the freeing of what is dead.
 #include "compiler/backend/emitter.h"
 
 // Smaller tensors keep their real memory to the end, which saves loops from reallocating them.
-enum { SMALLEST_FREED_BYTES = 32 << 10 };
+enum { SMALLEST_FREED_TENSOR_BYTES = 32 << 10 };
 
 // Semaphore 0 ends an asynchronous collective. Collectives have the upper ones to themselves.
 enum { COLLECTIVE_DONE_SEMAPHORE = 0, FIRST_COLLECTIVE_SEMAPHORE = SEMAPHORE_COUNT / 4 };
@@ -116,77 +112,6 @@ static void emit_collective_done(Walker *walker) {
   emit_wait(emitter, scalar_constant(COLLECTIVE_DONE_SEMAPHORE), 1);
 }
 
-static void emit_on_buffers(Emitter *emitter, Instruction instruction, const TensorList *outputs,
-                            const TensorList *inputs) {
-  instruction.output_count = outputs->count;
-  instruction.input_count = inputs->count;
-  instruction.operands = ARENA_ARRAY(emitter->plan->arena, Operand, outputs->count + inputs->count);
-  for (int i = 0; i < outputs->count + inputs->count; i++) {
-    const Tensor *tensor =
-        i < outputs->count ? outputs->items[i] : inputs->items[i - outputs->count];
-    instruction.operands[i].buffer = emit_buffer_of(emitter, tensor);
-  }
-  emit(emitter, &instruction);
-}
-
-// A list of names, or a list of such lists, as "[[a,b],[c]]".
-static const char *list_text(Arena *arena, const Attr *list, bool may_nest) {
-  const char *text = "";
-  for (int i = 0; i < list->list.count; i++) {
-    const Attr *item = list->list.items[i].value;
-    const char *name = item->kind == ATTR_STRING ? item->string : "";
-    if (item->kind == ATTR_ARRAY && may_nest) name = list_text(arena, item, false);
-    if (*name) text = arena_printf(arena, "%s%s%s", text, *text ? "," : "", name);
-  }
-  return *text ? arena_printf(arena, "[%s]", text) : "";
-}
-
-// Its backend_config, or else its numbers and lists of names as "key=value key=value".
-static const char *host_op_configuration(Arena *arena, const Op *op) {
-  const char *configuration = attr_string(&op->attrs, "backend_config", "");
-  if (*configuration) return configuration;
-  for (int i = 0; i < op->attrs.count; i++) {
-    const char *name = op->attrs.items[i].name;
-    const Attr *value = op->attrs.items[i].value;
-    if (!strcmp(name, "has_side_effect") || !strcmp(name, "api_version")) continue;
-    char number[32] = "";
-    Text text = {number, 0, sizeof number, false};  // Long enough for either, so it never grows.
-    if (value->kind == ATTR_INT) {
-      text_printf(&text, "%" PRId64, value->integer);
-    } else if (value->kind == ATTR_FLOAT) {
-      text_put_double(&text, value->real, 17);
-    }
-    const char *word = value->kind == ATTR_ARRAY ? list_text(arena, value, true) : number;
-    if (!*word) continue;
-    configuration =
-        arena_printf(arena, "%s%s%s=%s", configuration, *configuration ? " " : "", name, word);
-  }
-  return configuration;
-}
-
-static void emit_transfer(Emitter *emitter, const Step *step) {
-  const Op *op = step->op;
-  const TensorList none = {0};
-  Instruction instruction = {.opcode = op->kind == OP_INFEED ? ISA_INFEED : ISA_OUTFEED};
-  if (op->kind == OP_HOST_CALL) {
-    const Function *callee =
-        ir_function_find(emitter->plan->module, attr_string(&op->attrs, "callee", ""));
-    instruction = (Instruction){ISA_SEND, .arguments = {scalar_constant(callee->routine)}};
-    emit_on_buffers(emitter, instruction, &none, &step->inputs);
-    instruction.opcode = ISA_RECV;
-    if (step->outputs.count) emit_on_buffers(emitter, instruction, &step->outputs, &none);
-    return;
-  }
-  if (op->kind == OP_CUSTOM_CALL) {
-    instruction.opcode = ISA_HOST_OP;
-    instruction.arguments[0].constant =
-        emit_string(emitter, attr_string(&op->attrs, "call_target_name", ""));
-    instruction.arguments[1].constant =
-        emit_string(emitter, host_op_configuration(emitter->plan->arena, op));
-  }
-  emit_on_buffers(emitter, instruction, &step->outputs, &step->inputs);
-}
-
 static void emit_step(Walker *walker, const Step *step) {
   Emitter *emitter = walker->emitter;
   bool is_alias = (step->kind == STEP_CLAIM || step->kind == STEP_MOVE) && !step->copies;
@@ -232,7 +157,7 @@ static void list_dying(Walker *walker, const TensorList *tensors) {
   for (int i = 0; i < tensors->count; i++) {
     const Storage *storage = tensor_storage(tensors->items[i]);
     if (storage->read_only || storage->last == plan->position ||
-        shape_bytes(&storage->shape) < SMALLEST_FREED_BYTES)
+        shape_bytes(&storage->shape) < SMALLEST_FREED_TENSOR_BYTES)
       continue;
     TensorList *dying = &walker->dying[storage->last];
     int seen = 0;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 // Smaller scratch is not worth an instruction to release its real memory.
-enum { SMALLEST_FREED_BYTES = 4096 };
+enum { SMALLEST_FREED_SCRATCH_BYTES = 4096 };
 
 Scope emit_open_scope(const Emitter *emitter) {
   Scope scope = emitter->used;
@@ -19,7 +19,7 @@ void emit_close_scope(Emitter *emitter, Scope scope, bool free_scratch) {
   for (int i = scope.buffers; free_scratch && i < routine->buffers.count; i++) {
     const Buffer *buffer = &routine->buffers.items[i];
     if (is_open_scratch(buffer) &&
-        (buffer->slots > 1 || shape_bytes(&buffer->shape) >= SMALLEST_FREED_BYTES)) {
+        (buffer->slots > 1 || shape_bytes(&buffer->shape) >= SMALLEST_FREED_SCRATCH_BYTES)) {
       VEC_PUSH(emitter->plan->arena, &freed, (Operand){.buffer = i});
     }
   }
@@ -189,6 +189,19 @@ int emit_buffer_of(Emitter *emitter, const Tensor *tensor) {
   }
   VEC_PUSH(emitter->plan->arena, &emitter->storages, storage);
   return storage->buffer = add_buffer(emitter, buffer);
+}
+
+void emit_on_buffers(Emitter *emitter, Instruction instruction, const TensorList *outputs,
+                     const TensorList *inputs) {
+  instruction.output_count = outputs->count;
+  instruction.input_count = inputs->count;
+  instruction.operands = ARENA_ARRAY(emitter->plan->arena, Operand, outputs->count + inputs->count);
+  for (int i = 0; i < outputs->count + inputs->count; i++) {
+    const Tensor *tensor =
+        i < outputs->count ? outputs->items[i] : inputs->items[i - outputs->count];
+    instruction.operands[i].buffer = emit_buffer_of(emitter, tensor);
+  }
+  emit(emitter, &instruction);
 }
 
 Scalar emit_load(Emitter *emitter, const Tensor *tensor, Scalar element) {

@@ -76,6 +76,10 @@ Tensor *emit_table(Emitter *emitter, const int32_t *values, int64_t count);
 
 int emit_buffer_of(Emitter *emitter, const Tensor *tensor);
 
+// Appends an instruction whose operands are the whole buffers of these tensors.
+void emit_on_buffers(Emitter *emitter, Instruction instruction, const TensorList *outputs,
+                     const TensorList *inputs);
+
 // Reads an element of an integer tensor, through a scratch buffer if it is off chip.
 Scalar emit_load(Emitter *emitter, const Tensor *tensor, Scalar element);
 Scalar emit_index(Emitter *emitter, const Index *index);
@@ -99,6 +103,9 @@ void emit_kernel(Emitter *emitter, const Kernel *kernel);
 void emit_step_site(Emitter *emitter, const Step *step);
 void emit_named_site(Emitter *emitter, const char *name, const char *category, const Shape *shape,
                      const Location *location);
+
+// emit_transfer.c
+void emit_transfer(Emitter *emitter, const Step *step);
 
 // emit_steps.c
 void emit_function(Emitter *emitter);
