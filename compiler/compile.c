@@ -103,6 +103,7 @@ static Error *run_stages(void *context) {
   describe_ports(&compilation);
   print_stage(module, "read");
   inline_calls(module);
+  rewrite_rare_ops(module);
   print_stage(module, "inline");
   partition_module(&compilation);
   print_stage(module, "partition");

@@ -28,6 +28,9 @@ Module *read_module(Arena *arena, const char *path, const void *source, size_t s
 // host marks, scopes and composite names.
 void inline_calls(Module *module);
 
+// Writes async_start, async_done, collective_reduce and dynamic roots in terms of other ops.
+void rewrite_rare_ops(Module *module);
+
 // Turns global shapes and sharding annotations into one device's shapes and collectives. Sets each
 // port's shape and placement. Leaves no sharding op.
 void partition_module(Compilation *compilation);

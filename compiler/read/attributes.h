@@ -24,7 +24,6 @@
 // - check.* and interpreter.* ops are custom calls of that name with has_side_effect, and keep
 //   their attributes (`tolerance`, `max_ulp_difference`, `programs`). A `_const` check loses the
 //   suffix and gets its expected value as a second operand.
-// - async_start, async_done, collective_reduce and dynamic roots are rewritten into other ops.
 // - No tuple is left: a value of tuple type is its leaves, in order.
 #pragma once
 #include "compiler/ir/ir.h"

@@ -44,6 +44,5 @@ Module *read_module(Arena *arena, const char *path, const void *source, size_t s
     if (error) arena_unwind(arena, error);
   }
   flatten_tuples(module);
-  rewrite_rare_ops(module);
   return module;
 }

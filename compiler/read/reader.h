@@ -112,7 +112,6 @@ void read_text(Module *module, const char *path, const char *text, size_t size);
 void read_bytecode(Module *module, const char *path, const uint8_t *bytes, size_t size);
 void verify_module(Module *module);
 void flatten_tuples(Module *module);
-void rewrite_rare_ops(Module *module);
 
 // What a file is, if it is something that people mistake for StableHLO; else NULL.
 const char *describe_near_miss(const char *text, size_t size);

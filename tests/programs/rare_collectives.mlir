@@ -118,3 +118,78 @@ func.func @main() {
   check.expect_eq_const %r#1, dense<7> : tensor<i32>
   return
 }
+// -----
+// The launch, not the module, says that there are two replicas of two partitions.
+func.func @each(%a: tensor<i32>) -> tensor<i32> {
+  %r = "stablehlo.collective_reduce"(%a) ({
+  ^bb0(%x: tensor<i32>, %y: tensor<i32>):
+    %z = stablehlo.add %x, %y : tensor<i32>
+    stablehlo.return %z : tensor<i32>
+  }) {channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>,
+      use_global_device_ids, replica_groups = dense<[[3, 0], [1, 2]]> : tensor<2x2xi64>} : (tensor<i32>) -> tensor<i32>
+  return %r : tensor<i32>
+}
+func.func @main() {
+  %a0 = stablehlo.constant dense<1> : tensor<i32>
+  %a1 = stablehlo.constant dense<10> : tensor<i32>
+  %a2 = stablehlo.constant dense<100> : tensor<i32>
+  %a3 = stablehlo.constant dense<1000> : tensor<i32>
+  %r:4 = "interpreter.run_parallel"(%a0, %a1, %a2, %a3) {programs = [[@each, @each], [@each, @each]]}
+      : (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>)
+      -> (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>)
+  check.expect_eq_const %r#0, dense<0> : tensor<i32>
+  check.expect_eq_const %r#1, dense<110> : tensor<i32>
+  check.expect_eq_const %r#2, dense<0> : tensor<i32>
+  check.expect_eq_const %r#3, dense<1001> : tensor<i32>
+  return
+}
+// -----
+// Groups of partitions stand in each replica.
+func.func @each(%a: tensor<i32>) -> tensor<i32> {
+  %r = "stablehlo.collective_reduce"(%a) ({
+  ^bb0(%x: tensor<i32>, %y: tensor<i32>):
+    %z = stablehlo.add %x, %y : tensor<i32>
+    stablehlo.return %z : tensor<i32>
+  }) {channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>,
+      replica_groups = dense<[[1, 0]]> : tensor<1x2xi64>} : (tensor<i32>) -> tensor<i32>
+  return %r : tensor<i32>
+}
+func.func @main() {
+  %a0 = stablehlo.constant dense<1> : tensor<i32>
+  %a1 = stablehlo.constant dense<10> : tensor<i32>
+  %a2 = stablehlo.constant dense<100> : tensor<i32>
+  %a3 = stablehlo.constant dense<1000> : tensor<i32>
+  %r:4 = "interpreter.run_parallel"(%a0, %a1, %a2, %a3) {programs = [[@each, @each], [@each, @each]]}
+      : (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>)
+      -> (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>)
+  check.expect_eq_const %r#0, dense<0> : tensor<i32>
+  check.expect_eq_const %r#1, dense<11> : tensor<i32>
+  check.expect_eq_const %r#2, dense<0> : tensor<i32>
+  check.expect_eq_const %r#3, dense<1100> : tensor<i32>
+  return
+}
+// -----
+// No groups means all the partitions of one replica.
+func.func @each(%a: tensor<i32>) -> tensor<i32> {
+  %r = "stablehlo.collective_reduce"(%a) ({
+  ^bb0(%x: tensor<i32>, %y: tensor<i32>):
+    %z = stablehlo.add %x, %y : tensor<i32>
+    stablehlo.return %z : tensor<i32>
+  }) {channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>,
+      replica_groups = dense<> : tensor<0x0xi64>} : (tensor<i32>) -> tensor<i32>
+  return %r : tensor<i32>
+}
+func.func @main() {
+  %a0 = stablehlo.constant dense<1> : tensor<i32>
+  %a1 = stablehlo.constant dense<10> : tensor<i32>
+  %a2 = stablehlo.constant dense<100> : tensor<i32>
+  %a3 = stablehlo.constant dense<1000> : tensor<i32>
+  %r:4 = "interpreter.run_parallel"(%a0, %a1, %a2, %a3) {programs = [[@each, @each], [@each, @each]]}
+      : (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>)
+      -> (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>)
+  check.expect_eq_const %r#0, dense<11> : tensor<i32>
+  check.expect_eq_const %r#1, dense<0> : tensor<i32>
+  check.expect_eq_const %r#2, dense<1100> : tensor<i32>
+  check.expect_eq_const %r#3, dense<0> : tensor<i32>
+  return
+}

@@ -1,6 +1,8 @@
-// Ops that no pass knows, written in terms of others.
+// Ops that no later pass knows, written in terms of others.
 #include "compiler/ir/build.h"
-#include "compiler/read/reader.h"
+#include "compiler/pipeline.h"
+
+enum { MAX_GROUP_ENTRIES = 1 << 20 };
 
 static Value *build_id(Builder *builder, OpKind kind) {
   return build_op(builder, kind, shape_scalar(DTYPE_U32), 0, NULL);
@@ -29,21 +31,23 @@ static Op *build_plain_copy(Builder *builder, const Op *op, OpKind kind, const A
 
 // Groups of partitions, repeated for each replica, as groups of devices.
 static Attr spread_over_replicas(Module *module, const Op *op, Attr groups) {
-  int64_t count = (int64_t)groups.ints.count * MAX(module->replicas, 1);
-  if (count > MAX_LIST_ENTRIES) ir_fail(module, op->location, ERR_EXHAUSTED, "too many devices");
+  int listed = groups.ints.count, each = listed ? listed : module->partitions;
+  int64_t count = (int64_t)each * module->replicas;
+  if (count > MAX_GROUP_ENTRIES) ir_fail(module, op->location, ERR_EXHAUSTED, "too many devices");
   int64_t *ids = ARENA_ARRAY(module->arena, int64_t, count);
   for (int64_t i = 0; i < count; i++) {
-    int64_t id = groups.ints.items[i % groups.ints.count];
-    ids[i] = id < 0 ? id : i / groups.ints.count * MAX(module->partitions, 1) + id;
+    int64_t id = listed ? groups.ints.items[i % each] : i % each;
+    ids[i] = id < 0 ? id : i / each * module->partitions + id;
   }
   groups.ints = (Ints){ids, (int)count};
+  if (!listed) groups.columns = each;
   return groups;
 }
 
 static Value *build_position(Builder *builder, const Attr *groups, bool is_global) {
   Value *id = build_id(builder, OP_REPLICA_ID);
   if (is_global) {
-    Value *partitions = build_int(builder, DTYPE_U32, MAX(builder->module->partitions, 1));
+    Value *partitions = build_int(builder, DTYPE_U32, builder->module->partitions);
     id = build_binary(builder, OP_ADD, build_binary(builder, OP_MULTIPLY, id, partitions),
                       build_id(builder, OP_PARTITION_ID));
   }
@@ -122,7 +126,5 @@ static void rewrite(Builder *builder, Op *op, void *context) {
 }
 
 void rewrite_rare_ops(Module *module) {
-  for (int i = 0; i < module->functions.count; i++) {
-    ir_rewrite(module, module->functions.items[i]->body, rewrite, NULL, false);
-  }
+  ir_rewrite(module, module->entry->body, rewrite, NULL, false);
 }
