@@ -31,8 +31,9 @@ static Value *total_order_key(Builder *b, Value *x) {
   int bits = dtype_bits(type_of(x));
   Value *pattern = bitcast(b, x, dtype_integer(bits, true));
   if (dtype_table[type_of(x)].specials == SPECIALS_NAN_NEGATIVE_ZERO) {
-    Value *ordered = differ(b, pattern, keep_where(b, lt_k(b, pattern, 0), like(b, pattern, 127)));
-    return put_where(b, eq_k(b, pattern, -128), -128, ordered);
+    // The one NaN has the pattern of -0, which is -128, and stays below every number.
+    Value *size = both_k(b, pattern, 127);
+    return choose(b, eq_k(b, size, 0), pattern, negate_where(b, lt_k(b, pattern, 0), size));
   }
   Value *sign = build_binary(b, OP_SHIFT_RIGHT_ARITHMETIC, pattern, like(b, pattern, bits - 1));
   return differ(b, pattern, shift_right_k(b, sign, 1));

@@ -105,3 +105,15 @@ func.func @complex_arithmetic_avoids_overflow() {
   check.expect_almost_eq_const %unit, dense<[(0.6, 0.8), (0.6, 0.8)]> : tensor<2xcomplex<f32>>
   func.return
 }
+
+// -----
+
+func.func @the_nan_of_a_type_without_negative_zero_is_below_every_number() {
+  // NaN, -240, the negative number nearest to zero, 0, and the next one up.
+  %x_known = stablehlo.constant dense<[0x80, 0xFF, 0x81, 0x00, 0x01]> : tensor<5xf8E4M3FNUZ>
+  %x = stablehlo.optimization_barrier %x_known : tensor<5xf8E4M3FNUZ>
+  %next = stablehlo.constant dense<[0xFF, 0x81, 0x00, 0x01, 0x7F]> : tensor<5xf8E4M3FNUZ>
+  %less = stablehlo.compare LT, %x, %next, TOTALORDER : (tensor<5xf8E4M3FNUZ>, tensor<5xf8E4M3FNUZ>) -> tensor<5xi1>
+  check.expect_eq_const %less, dense<true> : tensor<5xi1>
+  func.return
+}
