@@ -66,7 +66,8 @@ static bool fold_integer(const Op *op, DType type, const uint64_t *bits, uint64_
       break;
     case OP_CONVERT:
       if (dtype_is_float(to) && fabs(dtype_to_double(type, bits[0])) > 0x1p53) return false;
-      result = (uint64_t)x;
+      // The machine takes an integer to a narrow float through f32, which rounds twice.
+      result = (uint64_t)(dtype_is_float(to) && dtype_bits(to) < 32 ? (int64_t)(float)x : x);
       break;
     default: return false;
   }

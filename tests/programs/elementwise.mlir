@@ -117,3 +117,16 @@ func.func @the_nan_of_a_type_without_negative_zero_is_below_every_number() {
   check.expect_eq_const %less, dense<true> : tensor<5xi1>
   func.return
 }
+
+// -----
+
+func.func @an_integer_rounds_to_f32_on_its_way_to_bf16_whether_folded_or_not() {
+  // 2^24 + 2^16 + 1 ties down to 2^24 + 2^16 in f32, and that ties down to 2^24.
+  %known = stablehlo.constant dense<16842753> : tensor<i32>
+  %x = stablehlo.optimization_barrier %known : tensor<i32>
+  %folded = stablehlo.convert %known : (tensor<i32>) -> tensor<bf16>
+  %computed = stablehlo.convert %x : (tensor<i32>) -> tensor<bf16>
+  check.expect_eq_const %folded, dense<16777216.0> : tensor<bf16>
+  check.expect_eq_const %computed, dense<16777216.0> : tensor<bf16>
+  func.return
+}
