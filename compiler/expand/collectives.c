@@ -68,6 +68,20 @@ static Groups name_devices(Builder *b, const Op *op, const Naming *naming, Ints 
   return groups;
 }
 
+// The verifier has not seen the groups that came from a custom call.
+static int count_named(Builder *b, const Op *op, const Naming *naming, Ints ids) {
+  bool *seen = ARENA_ARRAY(b->module->arena, bool, naming->ids);
+  int count = 0;
+  for (int i = 0; i < ids.count; i++) {
+    int64_t id = ids.items[i];
+    if (id < 0) continue;
+    if (seen[id]) refuse(b, op, ERR_INVALID, "it names %s %" PRId64 " twice", naming->noun, id);
+    seen[id] = true;
+    count++;
+  }
+  return count;
+}
+
 static Groups groups_of(Builder *b, const Op *op) {
   Naming naming = naming_of(b->module, op);
   Ints rows = attr_ints(&op->attrs, "replica_groups");
@@ -76,10 +90,9 @@ static Groups groups_of(Builder *b, const Op *op) {
     for (int i = 0; i < naming.ids; i++) all[i] = i;
     return name_devices(b, op, &naming, (Ints){all, naming.ids}, naming.ids);
   }
-  int named = 0;
-  for (int i = 0; i < rows.count; i++) named += rows.items[i] >= 0;
   int columns = attr_find(&op->attrs, "replica_groups")->columns;
   Groups groups = name_devices(b, op, &naming, rows, columns ? columns : rows.count);
+  int named = count_named(b, op, &naming, rows);
   if (named != naming.ids && op->kind != OP_COLLECTIVE_BROADCAST) {
     refuse(b, op, ERR_INVALID, "its groups name %d of the program's %d %ss", named, naming.ids,
            naming.noun);

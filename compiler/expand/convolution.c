@@ -135,7 +135,7 @@ static Value *convolve_phase(Builder *b, Convolution conv, int index, int64_t ph
                              int64_t period) {
   Axis *axis = &conv.axes[index];
   int64_t spacing = axis->input_dilation, taps = size_of(conv.kernel, axis->kernel_dim);
-  int64_t tap_step = spacing / gcd64(axis->dilation, spacing), tap = 0;
+  int64_t common = gcd64(axis->dilation, spacing), tap_step = spacing / common, tap = 0;
   int64_t start = axis->start + phase * axis->stride;
   while (tap < MIN(taps, tap_step) && (start + tap * axis->dilation) % spacing) tap++;
   axis->outputs = ceil_div(axis->outputs, period);
@@ -144,11 +144,11 @@ static Value *convolve_phase(Builder *b, Convolution conv, int index, int64_t ph
   Walk kept = walk_whole(conv.kernel);
   kept.offset = tap * stride_of(conv.kernel, axis->kernel_dim);
   kept.dims.items[axis->kernel_dim] = ceil_div(taps - tap, tap_step);
-  kept.strides.items[axis->kernel_dim] *= tap_step;
+  kept.strides.items[axis->kernel_dim] *= MIN(tap_step, taps);
   conv.kernel = tensor_walk(b, conv.kernel, &kept);
   axis->start = (start + tap * axis->dilation) / spacing;
   axis->stride = axis->stride * period / spacing;
-  axis->dilation = axis->dilation * tap_step / spacing;
+  axis->dilation /= common;
   axis->input_dilation = 1;
   conv.phases *= period;
   return convolve(b, &conv);

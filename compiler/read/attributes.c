@@ -203,8 +203,15 @@ static void settle(Module *module, Op *op, const Row *row) {
 }
 
 void attributes_settle(Module *module, Op *op) {
-  if (op->kind != OP_CUSTOM_CALL) flatten_structured(module, op);
-  if (op->kind != OP_CUSTOM_CALL) mesh_groups_expand(module, op);
+  if (op->kind != OP_CUSTOM_CALL) {
+    flatten_structured(module, op);
+    mesh_groups_expand(module, op);
+  }
+  // It has no dilations, but passes read its windows as they do those of a reduce_window.
+  if (op->kind == OP_SELECT_AND_SCATTER) {
+    attr_remove(&op->attrs, "base_dilations");
+    attr_remove(&op->attrs, "window_dilations");
+  }
   // Every function is computed as accurately as any request allows.
   attr_remove(&op->attrs, "result_accuracy");
   // Hints, and leftovers of old versions.

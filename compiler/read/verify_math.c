@@ -197,6 +197,12 @@ void verify_convolution(const Check *check) {
   if (check->op->kind == OP_DYNAMIC_CONV) {
     require_kind(check, 2, INTEGERS);
     require_operand(check, 2, (Shape){operand_shape(check, 2)->dtype, 2, {rank - 2, 2}});
+    // The padding is not known yet, but the dilated sizes must be in range whatever it is.
+    for (int i = 0; i < rank - 2; i++) {
+      require_window_count(check, lhs->dims[in.spatial.items[i]], lhs_dilation.items[i],
+                           (int64_t[2]){0}, rhs->dims[kernel.spatial.items[i]],
+                           rhs_dilation.items[i], 1);
+    }
   } else {
     Ints padding = require_list(check, "padding", 2 * (rank - 2), INT64_MIN);
     for (int i = 0; i < rank - 2; i++) {

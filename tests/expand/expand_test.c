@@ -174,6 +174,10 @@ Test(expand, refusals_name_the_op_the_line_and_the_cause) {
       {"\"stablehlo.all_gather\"(%x) {all_gather_dim = 0 : i64, replica_groups = dense<[[0, 1, "
        "2]]> : tensor<1x3xi64>} : (tensor<4xf32>) -> tensor<12xf32>",
        "tensor<12xf32>", "it names replica 2, and the program runs with 2"},
+      {"stablehlo.custom_call @ragged_all_to_all(%x, %x, %n, %n, %n, %n) {backend_config = "
+       "{replica_groups = dense<[[0], [0]]> : tensor<2x1xi64>}} : (tensor<4xf32>, tensor<4xf32>, "
+       "tensor<1xi32>, tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<4xf32>",
+       "tensor<4xf32>", "it names replica 0 twice"},
   };
   for (size_t i = 0; i < COUNT_OF(kCases); i++) {
     char source[1024];
@@ -188,4 +192,25 @@ Test(expand, refusals_name_the_op_the_line_and_the_cause) {
               error->message);
     error_free(error);
   }
+}
+
+static void expect_refusal(const char *source, const char *cause) {
+  Error *error = try_expand(&(Expansion){.source = source});
+  cr_assert_not_null(error, "%s", cause);
+  cr_expect(strstr(error->message, cause), "%s", error->message);
+  error_free(error);
+}
+
+// The dilated input has 2^64 + 1 elements, which wraps to the 1 that the result asks for.
+Test(expand, a_dynamic_convolution_cannot_dilate_past_the_size_limit) {
+  expect_refusal(
+      "!x = tensor<1x262145x1xf32>\n!one = tensor<1x1x1xf32>\n"
+      "func.func @main(%x: !x, %k: !one) -> !one {\n"
+      "  %p = stablehlo.constant dense<0> : tensor<1x2xi32>\n"
+      "  %y = stablehlo.dynamic_conv(%x, %k, %p) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f],\n"
+      "      window = {lhs_dilate = [70368744177664]}\n"
+      "      {batch_group_count = 1, feature_group_count = 1}\n"
+      "      : (!x, !one, tensor<1x2xi32>) -> !one\n"
+      "  return %y : !one\n}",
+      "a dimension would be over the limit");
 }

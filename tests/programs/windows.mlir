@@ -99,3 +99,25 @@ func.func @batch_norm_trains_infers_and_differentiates() {
   check.expect_almost_eq_const %grads#2, dense<2.0> : tensor<1xf32>
   func.return
 }
+
+// -----
+
+func.func @select_and_scatter_ignores_the_dilations_of_other_ops() {
+  %k = stablehlo.constant dense<[1, 5, 2, 9]> : tensor<4xi32>
+  %x = stablehlo.optimization_barrier %k : tensor<4xi32>
+  %s = stablehlo.constant dense<[7, 8]> : tensor<2xi32>
+  %z = stablehlo.constant dense<0> : tensor<i32>
+  %r = "stablehlo.select_and_scatter"(%x, %s, %z) ({
+  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    %c = stablehlo.compare GE, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %c : tensor<i1>
+  }, {
+  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    %c = stablehlo.add %a, %b : tensor<i32>
+    stablehlo.return %c : tensor<i32>
+  }) {window_dimensions = array<i64: 2>, window_strides = array<i64: 2>,
+      window_dilations = array<i64: 3>, base_dilations = array<i64: 2>}
+      : (tensor<4xi32>, tensor<2xi32>, tensor<i32>) -> tensor<4xi32>
+  check.expect_eq_const %r, dense<[0, 7, 0, 8]> : tensor<4xi32>
+  func.return
+}
