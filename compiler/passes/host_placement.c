@@ -87,7 +87,8 @@ static void check_string_operands(const Placer *placer, Op *op) {
 }
 
 static void check_host_can_run(const Placer *placer, const Op *op) {
-  if (ir_has_trait(op, TRAIT_COLLECTIVE)) {
+  bool is_between_devices = (op->kind == OP_SEND || op->kind == OP_RECV) && !is_host_transfer(op);
+  if (ir_has_trait(op, TRAIT_COLLECTIVE) || is_between_devices) {
     ir_fail(placer->module, op->location, ERR_INVALID,
             "%s is a collective, which cannot run in host code; move it out of the "
             "outside compilation",
@@ -99,16 +100,24 @@ static void check_host_can_run(const Placer *placer, const Op *op) {
   }
 }
 
+// Whether any way through a loop or a branch gives a string as this result.
+static bool may_pass_string(const Placer *placer, const Op *op, int index) {
+  bool loops = op->kind == OP_WHILE, found = loops && is_string(placer, ir_operand(op, index));
+  for (int i = loops ? 1 : 0; i < op->regions.count; i++) {
+    found |= is_string(placer, ir_operand(ir_region(op, i)->last, index));
+  }
+  return found;
+}
+
 static void note_strings(const Placer *placer, const Op *op) {
   bool yields = (host_properties(op) & HOST_OP_YIELDS_STRING) ||
                 (only_moves_elements(op) && takes_string(placer, op));
   bool is_control_flow = op->kind == OP_WHILE || op->kind == OP_CASE || op->kind == OP_IF;
   for (int i = 0; i < op->results.count; i++) {
     const Value *result = ir_result(op, i);
-    placer->values[result->id].is_string =
-        is_control_flow
-            ? is_string(placer, ir_operand(ir_region(op, op->regions.count - 1)->last, i))
-            : yields && result->shape.dtype != DTYPE_TOKEN;
+    placer->values[result->id].is_string = is_control_flow
+                                               ? may_pass_string(placer, op, i)
+                                               : yields && result->shape.dtype != DTYPE_TOKEN;
   }
 }
 

@@ -95,6 +95,15 @@ Test(host_clusters, what_cannot_run_where_it_stands_is_refused) {
       {"%y = \"stablehlo.collective_permute\"(%x) {_xla_outside_compilation = \"0\", "
        "source_target_pairs = dense<[[0, 0]]> : tensor<1x2xi64>}" UNARY,
        false, "is a collective, which cannot run in host code"},
+      {TOKEN "%u = \"stablehlo.send\"(%x, %t) {_xla_outside_compilation = \"0\", channel_id = 1} "
+             ": (tensor<f32>, !stablehlo.token) -> !stablehlo.token\n" NEGATE("%y", "%x"),
+       false, "stablehlo.send is a collective, which cannot run in host code"},
+      {"%i = stablehlo.convert %x : (tensor<f32>) -> tensor<i32>\n"
+       "%c = \"stablehlo.case\"(%i) ({\n" FORMAT(
+           "%s", "%x") "stablehlo.return %s : tensor<i32>\n}, {\nstablehlo.return %i : "
+                       "tensor<i32>\n}) " HOST " : (tensor<i32>) -> tensor<i32>\n"
+                       "%y = stablehlo.convert %c : (tensor<i32>) -> tensor<f32>\n",
+       false, "a string would reach the device through stablehlo.convert"},
       {"%y = call @main(%x)" UNARY, false, "@main calls itself"},
   };
   for (size_t i = 0; i < COUNT_OF(kCases); i++) {
