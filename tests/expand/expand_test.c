@@ -214,3 +214,16 @@ Test(expand, a_dynamic_convolution_cannot_dilate_past_the_size_limit) {
       "  return %y : !one\n}",
       "a dimension would be over the limit");
 }
+
+#define ASSERTING(condition)                                                             \
+  "func.func @main(%unknown: tensor<i1>) {\n"                                            \
+  "  %no = stablehlo.constant dense<false> : tensor<i1>\n"                               \
+  "  stablehlo.custom_call @shape_assertion(" condition                                  \
+  ")\n"                                                                                  \
+  "      {has_side_effect = true, error_message = \"too short\"} : (tensor<i1>) -> ()\n" \
+  "  return\n}"
+
+Test(expand, a_shape_assertion_must_be_known_to_hold) {
+  expect_refusal(ASSERTING("%no"), "@shape_assertion: too short");
+  expect_refusal(ASSERTING("%unknown"), "its condition is not a constant");
+}
