@@ -15,10 +15,10 @@ typedef struct {
   Program *program;
 } Job;
 
-static void settle_entry(Module *module, const char *path, const char *name) {
+static void settle_entry(Module *module, const char *name) {
   if (name) module->entry = ir_function_find(module, name);
   if (module->entry) return;
-  arena_unwind(module->arena, FAIL(ERR_INVALID, "%s: there is no function @%s to run", path,
+  arena_unwind(module->arena, FAIL(ERR_INVALID, "%s: there is no function @%s to run", module->path,
                                    name ? name : "main"));
 }
 
@@ -96,9 +96,8 @@ static Error *generate(void *context) {
 static Error *run_stages(void *context) {
   Job *job = context;
   Module *module = read_module(job->scratch, job->path, job->source, job->size);
-  module->path = job->path;
   Compilation compilation = {.module = module, .options = job->options};
-  settle_entry(module, job->path, job->options->entry);
+  settle_entry(module, job->options->entry);
   settle_devices(&compilation);
   describe_ports(&compilation);
   print_stage(module, "read");

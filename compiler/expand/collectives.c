@@ -205,12 +205,14 @@ static void pair_transfer(Module *module, Op *first) {
   if (!pairs.count) pairs = attr_ints(&recv->attrs, "source_target_pairs");
   if (!pairs.count)
     refuse(&b, send, ERR_INVALID, "a transfer between devices needs source_target_pairs");
-  Value *token = build_op(&b, OP_CREATE_TOKEN, shape_scalar(DTYPE_TOKEN), 0, NULL);
+  if (recv->results.count != count + 1)
+    refuse(&b, recv, ERR_INVALID, "the send on its channel gives %d tensors", count);
+  Value *token = build_token(&b);
   Value **received = values_create(&b, count + 1);
   b = ir_builder_before(module, second);
   for (int i = 0; i < count; i++) {
     Value *x = ir_operand(send, i);
-    if (recv->results.count != count + 1 || !shape_equal(&x->shape, &ir_result(recv, i)->shape)) {
+    if (!shape_equal(&x->shape, &ir_result(recv, i)->shape)) {
       refuse(&b, recv, ERR_INVALID, "the send on its channel gives %s as tensor %d",
              shape_text(&x->shape).text, i);
     }
@@ -218,8 +220,6 @@ static void pair_transfer(Module *module, Op *first) {
     attr_set_ints(module, &received[i]->op->attrs, "source_target_pairs", pairs);
     attr_set_int(module, &received[i]->op->attrs, "channel_id", module->partitions > 1);
   }
-  if (recv->results.count != count + 1)
-    refuse(&b, recv, ERR_INVALID, "the send on its channel gives no data");
   received[count] = token;
   replace_with(send, token);
   ir_replace_op(recv, received);

@@ -181,16 +181,9 @@ static Value *split_iota(Builder *b, const Op *op) {
 
 static Value *split_bitcast(Builder *b, const Op *op) {
   Value *x = ir_operand(op, 0), *result = ir_result(op, 0);
-  if (!is_complex(x) || !is_complex(result)) {
-    ir_fail(b->module, op->location, ERR_INVALID,
-            "stablehlo.bitcast_convert: it cannot mix complex and real types");
-  }
   if (type_of(x) == type_of(result)) return x;
-  Shape words = packed_shape(b, type_of(x) == DTYPE_C64 ? x : result);
   Value *packed = pack(b, x);
-  Value *cast = build_op(b, OP_BITCAST_CONVERT,
-                         type_of(x) == DTYPE_C64 ? packed_shape(b, result) : words, 1, &packed);
-  return unpack(b, cast);
+  return unpack(b, build_op(b, OP_BITCAST_CONVERT, packed_shape(b, result), 1, &packed));
 }
 
 void lower_complex_movement(Builder *b, Op *op) {

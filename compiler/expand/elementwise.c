@@ -5,9 +5,7 @@
 
 void lower_boolean_arithmetic(Builder *b, Op *op) {
   if (type_of(ir_result(op, 0)) != DTYPE_I1) return;
-  OpKind kind = op->kind == OP_ADD || op->kind == OP_MAXIMUM ? OP_OR
-                : op->kind == OP_SUBTRACT                    ? OP_XOR
-                                                             : OP_AND;
+  OpKind kind = op->kind == OP_ADD || op->kind == OP_MAXIMUM ? OP_OR : OP_AND;
   replace_with(op, build_binary(b, kind, ir_operand(op, 0), ir_operand(op, 1)));
 }
 
@@ -129,8 +127,6 @@ static Value *high_product_64(Builder *b, Value *x, Value *y) {
 void lower_mulhi(Builder *b, Op *op) {
   Value *x = ir_operand(op, 0), *y = ir_operand(op, 1), *high;
   DType type = type_of(x);
-  if (!dtype_is_integer(type))
-    refuse(b, op, ERR_INVALID, "it takes integers, not %s", dtype_name(type));
   if (dtype_bits(type) < 64) {
     DType wide = dtype_integer(2 * dtype_bits(type), dtype_is_signed(type));
     x = build_convert(b, x, wide);

@@ -11,7 +11,6 @@ typedef struct {
 
 static const Rule kRules[OP_COUNT] = {
     [OP_ADD] = {.lower = lower_boolean_arithmetic},
-    [OP_SUBTRACT] = {.lower = lower_boolean_arithmetic},
     [OP_MULTIPLY] = {.lower = lower_boolean_arithmetic},
     [OP_MAXIMUM] = {.lower = lower_boolean_arithmetic},
     [OP_MINIMUM] = {.lower = lower_boolean_arithmetic},
@@ -100,8 +99,7 @@ static void attempt(Lowering *step, Builder *b, Op *op) {
 }
 
 static void expand_op(Module *module, Op *op, Table *seen) {
-  for (int i = 0; i < op->operands.count; i++)
-    op->operands.items[i] = ir_resolve(ir_operand(op, i));
+  ir_resolve_operands(op);
   Builder builder = ir_builder_before(module, op), *b = &builder;
   if (!builder.origin) builder.origin = kRules[op->kind].origin;
   if (op->kind == OP_COMPLEX) return;

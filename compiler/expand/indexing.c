@@ -30,20 +30,6 @@ Op *indexing_put(Builder *b, int count, Value *const *xs, Value *offsets, Value 
   return put;
 }
 
-// What gather and scatter call the same attributes.
-typedef struct {
-  const char *window_dims;
-  const char *collapsed_dims;
-  const char *operand_batching_dims;
-  const char *index_batching_dims;
-  const char *index_map;
-} Names;
-
-static const Names kGather = {"offset_dims", "collapsed_slice_dims", "operand_batching_dims",
-                              "start_indices_batching_dims", "start_index_map"};
-static const Names kScatter = {"update_window_dims", "inserted_window_dims", "input_batching_dims",
-                               "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"};
-
 typedef struct {
   Dims batch;   // The sizes of the indices, without the index vector.
   Dims order;   // The slices' dimensions: those of the batch, then those of the window.
@@ -63,8 +49,8 @@ static void add_start(Builder *b, Slices *slices, int dim, Value *index, int64_t
   slices->starts[dim] = build_convert(b, clamped, type);
 }
 
-static void find_starts(Builder *b, const Op *op, const Names *names, Value *indices,
-                        Slices *slices) {
+static void find_starts(Builder *b, const Op *op, Value *indices, Slices *slices) {
+  const IndexingNames *names = attr_indexing_names(op);
   const Value *x = ir_operand(op, 0);
   int vector_dim = (int)attr_int(&op->attrs, "index_vector_dim", 0);
   Value *zeros = tensor_zeros(b, indexing_type(x), dims_ints(&slices->batch));
@@ -72,23 +58,23 @@ static void find_starts(Builder *b, const Op *op, const Names *names, Value *ind
   for (int dim = 0; dim < rank_of(x); dim++) {
     slices->starts[dim] = zeros;
     int entry = ints_find(attr_ints(&op->attrs, names->index_map), dim);
-    int batching = ints_find(attr_ints(&op->attrs, names->operand_batching_dims), dim);
+    int batching = ints_find(attr_ints(&op->attrs, names->operand_batching), dim);
     if (entry >= 0) {
       Value *index =
           vector_dim < rank_of(indices) ? tensor_at(b, indices, vector_dim, entry) : indices;
       add_start(b, slices, dim, index, size_of(x, dim) - slices->sizes.items[dim]);
     } else if (batching >= 0) {
-      int axis = (int)attr_ints_at(op, names->index_batching_dims, batching, 0);
+      int axis = (int)attr_ints_at(op, names->indices_batching, batching, 0);
       slices->starts[dim] = build_iota(b, zeros->shape, axis - (axis > vector_dim));
     }
   }
 }
 
 // `data` is the gather's result or the scatter's updates.
-static Slices find_slices(Builder *b, const Op *op, const Names *names, Value *indices,
-                          const Value *data) {
+static Slices find_slices(Builder *b, const Op *op, Value *indices, const Value *data) {
+  const IndexingNames *names = attr_indexing_names(op);
   const Value *x = ir_operand(op, 0);
-  Ints window_dims = attr_ints(&op->attrs, names->window_dims);
+  Ints window_dims = attr_ints(&op->attrs, names->window);
   Slices slices = {.count = 1};
   for (int i = 0; i < rank_of(data); i++) {
     if (ints_find(window_dims, i) >= 0) continue;
@@ -98,8 +84,8 @@ static Slices find_slices(Builder *b, const Op *op, const Names *names, Value *i
   }
   for (int dim = 0, next = 0; dim < rank_of(x); dim++) {
     int64_t size = 1;
-    if (ints_find(attr_ints(&op->attrs, names->collapsed_dims), dim) < 0 &&
-        ints_find(attr_ints(&op->attrs, names->operand_batching_dims), dim) < 0) {
+    if (ints_find(attr_ints(&op->attrs, names->collapsed), dim) < 0 &&
+        ints_find(attr_ints(&op->attrs, names->operand_batching), dim) < 0) {
       dims_push(&slices.order, window_dims.items[next]);
       size = size_of(data, (int)window_dims.items[next++]);
     }
@@ -111,7 +97,7 @@ static Slices find_slices(Builder *b, const Op *op, const Names *names, Value *i
     dims_push(&slices.sizes, size);
     if (size > 1) walk_push(&slices.window, size, stride_of(x, dim));
   }
-  find_starts(b, op, names, indices, &slices);
+  find_starts(b, op, indices, &slices);
   return slices;
 }
 
@@ -135,7 +121,7 @@ void lower_gather(Builder *b, Op *op) {
     replace_with(op, like(b, result, 0));
     return;
   }
-  Slices slices = find_slices(b, op, &kGather, ir_operand(op, 1), result);
+  Slices slices = find_slices(b, op, ir_operand(op, 1), result);
   if (slices.count == 1) {
     make_starts_scalar(b, &slices);
     taken = build_dynamic_slice(b, x, slices.starts, slices.sizes.items);
@@ -191,7 +177,7 @@ void lower_scatter(Builder *b, Op *op) {
     updates[i] = build_convert(b, ir_operand(op, count + 1 + i), type_of(xs[i]));
   }
   if (!is_empty(ir_operand(op, count + 1))) {
-    Slices slices = find_slices(b, op, &kScatter, ir_operand(op, count), updates[0]);
+    Slices slices = find_slices(b, op, ir_operand(op, count), updates[0]);
     for (int i = 0; i < count; i++)
       updates[i] = build_transpose(b, updates[i], dims_ints(&slices.order));
     if (slices.count == 1) {

@@ -53,9 +53,6 @@ Value *matrix_scale(Builder *b, OpKind kind, Value *a, Value *real);
 // Solves a x = rhs. Reads only that triangle of `a`, and not its diagonal if `unit`.
 Value *matrix_solve(Builder *b, Value *a, Value *rhs, bool lower, bool unit);
 
-// The lower factor from the lower triangle, and NaNs if the matrix is not positive definite.
-Value *matrix_cholesky(Builder *b, Value *a);
-
 typedef struct {
   Value *lu;
   Value *pivots;       // [batch, min(rows, columns), 1]: the row swapped in at each step.

@@ -13,11 +13,10 @@ static Value *group_ends(Builder *b, Value *sizes) {
 
 // The dimensions of [groups, lhs...] that the group sizes run along: the batch and the dimensions
 // of the ragged one's kind that come before it, unless one list serves them all.
-static Dims size_places(Builder *b, const Op *op, DotAxes axes, int ragged) {
-  const Value *lhs = ir_operand(op, 0), *sizes = ir_operand(op, 2);
+static Dims size_places(const Op *op, DotAxes axes, int ragged) {
   int contracted_at = ints_find(axes.lhs_contracted, ragged);
   Dims places = {0};
-  if (rank_of(sizes) > 1) {
+  if (rank_of(ir_operand(op, 2)) > 1) {
     for (int i = 0; i < axes.lhs_batch.count; i++) dims_push(&places, axes.lhs_batch.items[i] + 1);
     for (int i = 0; i < contracted_at; i++) dims_push(&places, axes.lhs_contracted.items[i] + 1);
     for (int i = 0; i < ragged && contracted_at < 0; i++) {
@@ -25,18 +24,13 @@ static Dims size_places(Builder *b, const Op *op, DotAxes axes, int ragged) {
         dims_push(&places, i + 1);
     }
   }
-  bool fits = places.count + 1 == rank_of(sizes) && dtype_is_integer(type_of(sizes));
-  for (int i = 0; i < places.count && fits; i++)
-    fits = size_of(sizes, i) == size_of(lhs, (int)places.items[i] - 1);
-  if (!fits)
-    refuse(b, op, ERR_INVALID, "the group sizes cannot be %s", shape_text(&sizes->shape).text);
   dims_push(&places, 0);
   return places;
 }
 
 // [groups, lhs...], with zeros outside each group's range of the ragged dimension.
 static Value *lhs_by_group(Builder *b, const Op *op, DotAxes axes, int ragged) {
-  Dims places = size_places(b, op, axes, ragged);
+  Dims places = size_places(op, axes, ragged);
   Value *sizes = build_convert(b, ir_operand(op, 2), DTYPE_I32), *ends = group_ends(b, sizes);
   Value *lhs = tensor_repeat(b, ir_operand(op, 0), 0, size_of(sizes, rank_of(sizes) - 1));
   Value *begins =
@@ -60,14 +54,8 @@ static Value *multiply_groups(Builder *b, const Op *op, DotAxes axes, int ragged
     dims_push(&rhs_contracted, axes.rhs_contracted.items[i]);
   bool sums_groups = ints_find(axes.lhs_contracted, ragged) < 0;
   if (sums_groups) {
-    int64_t group_dim = attr_ints_at(op, "rhs_group_dimensions", 0, -1);
-    if (group_dim < 0 || group_dim >= rank_of(rhs) ||
-        size_of(rhs, (int)group_dim) != size_of(lhs, 0)) {
-      refuse(b, op, ERR_INVALID,
-             "the right operand needs a dimension with one entry for each group");
-    }
     dims_push(&contracted, 0);
-    dims_push(&rhs_contracted, group_dim);
+    dims_push(&rhs_contracted, attr_ints_at(op, "rhs_group_dimensions", 0, 0));
   }
   DotAxes grouped = {dims_ints(&batch), axes.rhs_batch, dims_ints(&contracted),
                      dims_ints(&rhs_contracted)};
@@ -77,52 +65,12 @@ static Value *multiply_groups(Builder *b, const Op *op, DotAxes axes, int ragged
   return sums_groups ? product : tensor_move_dim(b, product, batch.count, 0);
 }
 
-// Marks the dimensions in `used`. False if one is out of range or already marked.
-static bool mark_dims(const Value *x, Ints dims, unsigned *used) {
-  for (int i = 0; i < dims.count; i++) {
-    if (dims.items[i] < 0 || dims.items[i] >= rank_of(x) || *used >> dims.items[i] & 1)
-      return false;
-    *used |= 1U << dims.items[i];
-  }
-  return true;
-}
-
-static bool sizes_match(const Op *op, Ints lhs, Ints rhs) {
-  bool match = lhs.count == rhs.count;
-  for (int i = 0; i < lhs.count && match; i++) {
-    match = size_of(ir_operand(op, 0), (int)lhs.items[i]) ==
-            size_of(ir_operand(op, 1), (int)rhs.items[i]);
-  }
-  return match;
-}
-
-static void check_axes(Builder *b, const Op *op, DotAxes axes) {
-  const Value *lhs = ir_operand(op, 0), *rhs = ir_operand(op, 1);
-  unsigned lhs_used = 0, rhs_used = 0;
-  if (!mark_dims(lhs, axes.lhs_batch, &lhs_used) ||
-      !mark_dims(lhs, axes.lhs_contracted, &lhs_used) ||
-      !mark_dims(rhs, axes.rhs_batch, &rhs_used) ||
-      !mark_dims(rhs, axes.rhs_contracted, &rhs_used) ||
-      !mark_dims(rhs, attr_ints(&op->attrs, "rhs_group_dimensions"), &rhs_used) ||
-      !sizes_match(op, axes.lhs_batch, axes.rhs_batch) ||
-      !sizes_match(op, axes.lhs_contracted, axes.rhs_contracted)) {
-    refuse(b, op, ERR_INVALID, "its dimension numbers do not fit %s and %s",
-           shape_text(&lhs->shape).text, shape_text(&rhs->shape).text);
-  }
-}
-
 void lower_ragged_dot(Builder *b, Op *op) {
   DotAxes axes = dot_axes(op);
-  check_axes(b, op, axes);
-  int64_t ragged = attr_ints_at(op, "lhs_ragged_dimensions", 0, -1);
-  if (ragged < 0 || ragged >= rank_of(ir_operand(op, 0)))
-    refuse(b, op, ERR_INVALID, "it needs one ragged dimension");
+  int ragged = (int)attr_ints_at(op, "lhs_ragged_dimensions", 0, 0);
   Value *product = ints_find(axes.lhs_batch, ragged) >= 0
                        ? dot_with_precision_of(b, op, ir_operand(op, 0), ir_operand(op, 1), axes)
-                       : multiply_groups(b, op, axes, (int)ragged);
-  if (!shape_equal(&product->shape, &ir_result(op, 0)->shape)) {
-    refuse(b, op, ERR_INVALID, "its result must be %s", shape_text(&product->shape).text);
-  }
+                       : multiply_groups(b, op, axes, ragged);
   replace_with(op, product);
 }
 

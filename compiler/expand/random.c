@@ -118,17 +118,16 @@ void lower_rng_bit_generator(Builder *b, Op *op) {
   Value *given = ir_operand(op, 0), *output = ir_result(op, 1);
   int64_t parts = shape_bytes(&given->shape) / 8;
   bool is_threefry = !strcmp(attr_string(&op->attrs, "rng_algorithm", ""), "THREE_FRY");
-  if (!dtype_is_integer(type_of(given)) || dtype_bits(type_of(given)) < 32 ||
-      shape_bytes(&given->shape) % 8 || parts < 2 || parts > 3) {
+  if (dtype_bits(type_of(given)) < 32 || shape_bytes(&given->shape) % 8 || parts < 2 || parts > 3) {
     refuse(b, op, ERR_INVALID, "the state must be 2 or 3 ui64, and is %s",
            shape_text(&given->shape).text);
   }
   DType pattern = dtype_integer(dtype_bits(type_of(output)), false);
-  if (pattern == DTYPE_COUNT || dtype_is_complex(type_of(output))) {
+  if (pattern == DTYPE_COUNT) {
     refuse(b, op, ERR_UNIMPLEMENTED, "it cannot give %s", dtype_name(type_of(output)));
   }
-  Value *grouped = dtype_bits(type_of(given)) == 32 ? build_reshape(b, given, INTS(parts, 2))
-                                                    : tensor_flatten(b, given);
+  Value *grouped =
+      dtype_bits(type_of(given)) == 32 ? build_reshape(b, given, INTS(parts, 2)) : given;
   Value *packed = build_op(b, OP_BITCAST_CONVERT, shape_make(DTYPE_U64, 1, &parts), 1, &grouped);
   Value *state[3], *results[2];
   for (int i = 0; i < 3; i++) state[i] = tensor_at(b, packed, 0, i % parts);
@@ -157,9 +156,6 @@ void lower_rng(Builder *b, Op *op) {
   Value *result = ir_result(op, 0), *words[2];
   DType type = type_of(result), wide = type == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
   bool normal = !strcmp(attr_string(&op->attrs, "rng_distribution", ""), "NORMAL");
-  if (dtype_is_complex(type) || (normal && !dtype_is_float(type))) {
-    refuse(b, op, ERR_INVALID, "it cannot give %s", dtype_name(type));
-  }
   Value *zero = build_splat(b, shape_scalar(DTYPE_U64), 0);
   threefry(b, ir_operand(op, op->operands.count - 1),
            count_from(b, zero, shape_dims(&result->shape)), words);

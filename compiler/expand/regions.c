@@ -44,7 +44,7 @@ typedef struct {
 
 static Value *widened(Widening *widening, Value *x) {
   x = ir_resolve(x);
-  Value *known = table_get(&widening->widened, &x->id, sizeof x->id);
+  Value *known = ir_map_get(&widening->widened, x);
   if (known) return known;
   Builder *b = widening->builder;
   if (constant_data(x)) x = ir_result(ir_clone(b, x->op, &(Table){0}), 0);

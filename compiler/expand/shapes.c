@@ -89,10 +89,6 @@ static Dims constant_sizes(Builder *b, const Op *op, int operand, int count) {
     refuse(b, op, ERR_UNIMPLEMENTED,
            "dynamic shapes are not supported, and operand %d is not a constant", operand);
   }
-  if (shape_elements(&x->shape) != count || !dtype_is_integer(type_of(x))) {
-    refuse(b, op, ERR_INVALID, "operand %d is %s, and must be %d integers", operand,
-           shape_text(&x->shape).text, count);
-  }
   Dims sizes = {0};
   for (int i = 0; i < count; i++) {
     int64_t size = dtype_to_int(type_of(x), constant_bits(data, i));

@@ -1,13 +1,10 @@
 // Sorts, and the top k as the first k of a sort.
 #include "compiler/expand/lowerings.h"
 
-// Counts the dimension from the front.
 void lower_sort(Builder *b, Op *op) {
-  Value *x = ir_operand(op, 0);
-  int64_t dim = attr_int(&op->attrs, "dimension", -1);
-  if (dim < 0) dim += rank_of(x);
-  attr_set_int(b->module, &op->attrs, "dimension", dim);
-  if (size_of(x, (int)dim) == 1) ir_replace_op(op, op->operands.items);
+  (void)b;
+  int dim = (int)attr_int(&op->attrs, "dimension", 0);
+  if (size_of(ir_operand(op, 0), dim) == 1) ir_replace_op(op, op->operands.items);
 }
 
 Op *sort_begin(Builder *b, int count, Value *const *operands, int dim) {

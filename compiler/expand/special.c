@@ -4,8 +4,8 @@
 
 #include "compiler/expand/lowerings.h"
 
-// The Chebyshev series of i1e(x) / x over x = 4 (t + 1), and of i1e(x) sqrt(x) over x = 16 / (t +
-// 1).
+// The Chebyshev series of i1e(x) / x over x = 4 (t + 1),
+// and of i1e(x) sqrt(x) over x = 16 / (t + 1).
 static const double kBesselNear[] = {
     2.5258718644363365e-1,   -1.7641651835783406e-1,  1.026436586898471e-1,
     -5.2945981208094991e-2,  2.4726449030626517e-2,   -1.0564084894626198e-2,
@@ -304,8 +304,6 @@ static Value *special_function(Builder *b, OpKind kind, Value *x, Value *y) {
 
 void lower_special_function(Builder *b, Op *op) {
   Value *x = ir_operand(op, 0);
-  if (!dtype_is_float(type_of(x)))
-    refuse(b, op, ERR_INVALID, "it takes floats, not %s", dtype_name(type_of(x)));
   DType type = is_double(x) ? DTYPE_F64 : DTYPE_F32;
   x = build_convert(b, x, type);
   Value *y = op->operands.count > 1 ? build_convert(b, ir_operand(op, 1), type) : x;

@@ -91,7 +91,8 @@ static Value *cholesky_by_halves(Builder *b, Value *a, int64_t block) {
   return matrix_above(b, top, matrix_beside(b, below, second));
 }
 
-Value *matrix_cholesky(Builder *b, Value *a) {
+// The lower factor from the lower triangle, and NaNs if the matrix is not positive definite.
+static Value *cholesky(Builder *b, Value *a) {
   Value *factor = cholesky_by_halves(b, a, matrix_block(matrix_rows(a)));
   Value *positive = gt_k(b, build_unary(b, OP_REAL, matrix_diagonal(b, factor)), 0);
   Value *definite =
@@ -104,7 +105,7 @@ Value *matrix_cholesky(Builder *b, Value *a) {
 void lower_cholesky(Builder *b, Op *op) {
   bool lower = attr_int(&op->attrs, "lower", 0);
   Value *a = matrix_operand(b, op, 0, 2);
-  Value *factor = matrix_cholesky(b, lower ? a : matrix_transpose(b, a));
+  Value *factor = cholesky(b, lower ? a : matrix_transpose(b, a));
   if (!lower) factor = matrix_transpose(b, factor);
   matrix_replace_op(b, op, 1, &factor);
 }

@@ -67,6 +67,16 @@ AttrList attr_list_copy(Module *module, const AttrList *list) {
                     list->count};
 }
 
+const IndexingNames *attr_indexing_names(const Op *op) {
+  static const IndexingNames kGather = {"offset_dims", "collapsed_slice_dims",
+                                        "operand_batching_dims", "start_indices_batching_dims",
+                                        "start_index_map"};
+  static const IndexingNames kScatter = {"update_window_dims", "inserted_window_dims",
+                                         "input_batching_dims", "scatter_indices_batching_dims",
+                                         "scatter_dims_to_operand_dims"};
+  return op->kind == OP_SCATTER ? &kScatter : &kGather;
+}
+
 int ints_find(Ints ints, int64_t value) {
   for (int i = 0; i < ints.count; i++) {
     if (ints.items[i] == value) return i;

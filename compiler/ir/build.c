@@ -22,6 +22,10 @@ Op *build_return(Builder *builder, int count, Value *const *values) {
   return ir_op_add(builder, OP_RETURN, count, values);
 }
 
+Value *build_token(Builder *builder) {
+  return build_op(builder, OP_CREATE_TOKEN, shape_scalar(DTYPE_TOKEN), 0, NULL);
+}
+
 static Value *with_ints(Builder *builder, Value *value, const char *name, const int64_t *items,
                         int count) {
   attr_set_ints(builder->module, &value->op->attrs, name, (Ints){items, count});

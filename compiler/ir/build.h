@@ -6,6 +6,7 @@
 // Any op with one result. Fails the compilation if the shape is past the limits.
 Value *build_op(Builder *builder, OpKind kind, Shape shape, int count, Value *const *operands);
 Op *build_return(Builder *builder, int count, Value *const *values);
+Value *build_token(Builder *builder);
 
 // Copies `data`.
 Value *build_constant(Builder *builder, Shape shape, const void *data);

@@ -19,8 +19,8 @@
 // take(x, offsets) {strides}: result[n, i...] = x.flat[offsets[n] + sum(i[d] * strides[d])].
 //     `offsets` is i32 or i64 of rank 1, and in bounds.
 // put(xs..., offsets, updates...) {strides} (old..., new... -> combined...): for n in order,
-// combines
-//     updates[n, i...] into the element that `take` would read. A negative offset skips its n.
+//     combines updates[n, i...] into the element that `take` would read. A negative offset skips
+//     its n.
 // device_id() -> i32[]: the device's index in the launch, replica * partitions + partition.
 // place(x) {space}: x in that MemorySpace, SPACE_HBM or SPACE_HOST.
 // host_call(xs...) {callee, has_side_effect}: a round trip to a host function.

@@ -206,6 +206,7 @@ bool ir_has_effect(const Op *op);
 // ir_rewrite and ir_clone apply to the operands they pass. So a pass is one walk in program order.
 void ir_replace(Value *old_value, Value *new_value);
 Value *ir_resolve(Value *value);
+void ir_resolve_operands(Op *op);
 
 // Replaces all the op's results, and removes it.
 void ir_replace_op(Op *op, Value *const *values);
@@ -220,6 +221,7 @@ void ir_rewrite(Module *module, Region *region, IrVisitor visit, void *context, 
 // which gains the new results. The copy keeps its own location.
 Op *ir_clone(Builder *builder, const Op *op, Table *map);
 void ir_map_set(Module *module, Table *map, const Value *from, Value *to);
+Value *ir_map_get(const Table *map, const Value *from);  // NULL if it is missing.
 
 // Copies the region's ops to the builder with these arguments, and gives what it returns.
 ValueList ir_inline_region(Builder *builder, const Region *region, Value *const *arguments);
@@ -250,6 +252,17 @@ void attr_set_string(Module *module, AttrList *list, const char *name, const cha
 void attr_set_ints(Module *module, AttrList *list, const char *name, Ints value);
 void attr_remove(AttrList *list, const char *name);
 AttrList attr_list_copy(Module *module, const AttrList *list);
+
+// Gather and scatter have the same dimension numbers under different names.
+typedef struct {
+  const char *window;
+  const char *collapsed;
+  const char *operand_batching;
+  const char *indices_batching;
+  const char *index_map;
+} IndexingNames;
+
+const IndexingNames *attr_indexing_names(const Op *op);
 
 // The position of `value`, or -1.
 int ints_find(Ints ints, int64_t value);

@@ -16,14 +16,14 @@ void ir_replace_op(Op *op, Value *const *values) {
   ir_op_remove(op);
 }
 
-static void resolve_operands(Op *op) {
+void ir_resolve_operands(Op *op) {
   for (int i = 0; i < op->operands.count; i++)
     op->operands.items[i] = ir_resolve(ir_operand(op, i));
 }
 
 void ir_rewrite(Module *module, Region *region, IrVisitor visit, void *context, bool revisit) {
   for (Op *op = region->first; op;) {
-    resolve_operands(op);
+    ir_resolve_operands(op);
     for (int i = 0; i < op->regions.count; i++) {
       ir_rewrite(module, ir_region(op, i), visit, context, revisit);
     }
@@ -39,9 +39,13 @@ void ir_map_set(Module *module, Table *map, const Value *from, Value *to) {
   *table_slot(module->arena, map, &from->id, sizeof from->id) = to;
 }
 
+Value *ir_map_get(const Table *map, const Value *from) {
+  return table_get(map, &from->id, sizeof from->id);
+}
+
 static Value *mapped(const Table *map, Value *value) {
   value = ir_resolve(value);
-  Value *found = table_get(map, &value->id, sizeof value->id);
+  Value *found = ir_map_get(map, value);
   return found ? found : value;
 }
 

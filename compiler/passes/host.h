@@ -1,16 +1,12 @@
-// compiler/passes/host.h: the steps of extract_host_clusters.
+// compiler/passes/host.h: the steps of extract_host_clusters that follow placement.
 #pragma once
 #include "compiler/pipeline.h"
 
-// What placement learned about a value.
+// What placement learned about a value. Tables of these are by Value.id.
 typedef struct {
   bool is_string;      // A handle that means something only within one round trip.
   int constant_depth;  // If it is made from nothing, the length of the chain of ops that makes it.
 } HostValue;
-
-// Settles Op.on_host for every op, or fails on one that cannot run where it stands.
-// Returns facts by Value.id.
-HostValue *place_host_ops(Compilation *compilation);
 
 // Gathers host ops into the regions of host_call ops, one for each round trip. Their results are
 // still used directly from outside.

@@ -1,9 +1,5 @@
 // From clusters to host functions. Only real data crosses: constants and strings are made again on
 // the host where they are used, and tokens on whichever side needs one.
-#include <stdio.h>
-#include <string.h>
-
-#include "base/text.h"
 #include "compiler/ir/build.h"
 #include "compiler/passes/dead_code.h"
 #include "compiler/passes/host.h"
@@ -38,10 +34,6 @@ static void visit_operands(Cluster *cluster, Op *op, OperandVisitor visit) {
   }
 }
 
-static Value *lookup(const Table *table, const Value *value) {
-  return table_get(table, &value->id, sizeof value->id);
-}
-
 static void own_values(Cluster *cluster, const ValueList *values) {
   for (int i = 0; i < values->count; i++) {
     ir_map_set(cluster->outliner->module, &cluster->own, values->items[i], values->items[i]);
@@ -63,8 +55,8 @@ static bool stays_on_host(const Outliner *outliner, const Value *value) {
 }
 
 static Value *remake_at_depth(Cluster *cluster, Value *value, int depth) {
-  if (lookup(&cluster->own, value) || !stays_on_host(cluster->outliner, value)) return value;
-  if (lookup(&cluster->map, value)) return lookup(&cluster->map, value);
+  if (ir_map_get(&cluster->own, value) || !stays_on_host(cluster->outliner, value)) return value;
+  if (ir_map_get(&cluster->map, value)) return ir_map_get(&cluster->map, value);
   const Op *maker = value->op;
   if (!maker || maker->regions.count || depth > MAX_STRING_DEPTH) {
     ir_fail(cluster->outliner->module, cluster->builder.location, ERR_INVALID,
@@ -91,17 +83,13 @@ static void remake_constants_and_strings(Builder *builder, Op *call, void *outli
   }
 }
 
-static Value *build_token(Builder *builder) {
-  return build_op(builder, OP_CREATE_TOKEN, shape_scalar(DTYPE_TOKEN), 0, NULL);
-}
-
 // Gives a value from outside a parameter. Uses from inside are counted off, so that those that
 // remain are the device's.
 static Value *capture(Cluster *cluster, Value *value) {
   Module *module = cluster->outliner->module;
-  if (lookup(&cluster->own, value)) {
+  if (ir_map_get(&cluster->own, value)) {
     cluster->outliner->uses[value->id]--;
-  } else if (lookup(&cluster->map, value)) {
+  } else if (ir_map_get(&cluster->map, value)) {
     return value;
   } else if (value->shape.dtype == DTYPE_TOKEN) {
     ir_map_set(module, &cluster->map, value, build_token(&cluster->builder));
@@ -124,7 +112,7 @@ static void return_results(Cluster *cluster, const Region *region, Builder *devi
         ir_replace(result, build_token(device));
         continue;
       }
-      VEC_PUSH(module->arena, &returned, lookup(&cluster->map, result));
+      VEC_PUSH(module->arena, &returned, ir_map_get(&cluster->map, result));
       ir_replace(result, ir_result_add(module, cluster->call, result->shape));
     }
   }
@@ -167,8 +155,7 @@ static void settle_host_op(Builder *builder, Op *op, void *context) {
   (void)context;
   op->on_host = true;
   if (is_host_transfer(op)) transfer_to_host_op(builder->module, op);
-  if (op->kind != OP_CUSTOM_CALL) return;
-  drop_tokens(builder, op);
+  if (op->kind == OP_CUSTOM_CALL) drop_tokens(builder, op);
 }
 
 static Function *add_host_function(Module *module, const Location *location) {

@@ -164,7 +164,8 @@ static void place_region(Placer *placer, Region *region, Surroundings surroundin
   FOR_EACH_OP (op, region) place_op(placer, op, surroundings);
 }
 
-HostValue *place_host_ops(Compilation *compilation) {
+// Settles Op.on_host for every op, or fails on one that cannot run where it stands.
+static HostValue *place_host_ops(Compilation *compilation) {
   Module *module = compilation->module;
   Placer placer = {module, uses_soft_placement(compilation),
                    ARENA_ARRAY(module->arena, HostValue, module->value_count)};

@@ -153,9 +153,7 @@ static void attach_called_computations(Context context, Op *op) {
 }
 
 static void inline_op(Context context, Op *op) {
-  for (int i = 0; i < op->operands.count; i++) {
-    op->operands.items[i] = ir_resolve(ir_operand(op, i));
-  }
+  ir_resolve_operands(op);
   op->location = join_locations(context, op->location);
   op->on_host = context.on_host = context.on_host || marks_host(&op->attrs);
   if (op->kind == OP_CALL) {

@@ -94,7 +94,6 @@ void stream_ascend(const Stream *stream);
 Stream bytecode_open(Bytecode *file, size_t size);
 
 // bytecode_types.c
-const CodedType *decode_type_at(const Stream *stream, uint64_t index);
 const CodedType *decode_type(Stream *stream);
 Type decode_value_type_at(const Stream *stream, uint64_t index);
 

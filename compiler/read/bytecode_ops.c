@@ -231,11 +231,11 @@ static void read_definition(Stream *stream) {
   }
 }
 
-void read_bytecode(Module *module, const char *path, const uint8_t *bytes, size_t size) {
+void read_bytecode(Module *module, const uint8_t *bytes, size_t size) {
   Bytecode file = {
       .module = module,
       .arena = module->arena,
-      .location = ARENA_COPY(module->arena, Location, (&(Location){path, 0, 0, ""}), 1),
+      .location = ARENA_COPY(module->arena, Location, (&(Location){module->path, 0, 0, ""}), 1),
       .start = bytes,
       .text_budget_bytes = MIN((1 << 20) + 64 * (int64_t)size, 1 << 30)};
   Stream top = bytecode_open(&file, size);

@@ -142,7 +142,7 @@ static CodedType decode_entry(const Entry *entry) {
   return decode_form(&stream, codes && code < CODE_COUNT ? codes[code] : (Code)FORM(UNKNOWN));
 }
 
-const CodedType *decode_type_at(const Stream *stream, uint64_t index) {
+static const CodedType *decode_type_at(const Stream *stream, uint64_t index) {
   Bytecode *file = stream->file;
   Entry *entry = &file->types.items[stream_bound(stream, index, file->types.count, "type")];
   if (!entry->type) {

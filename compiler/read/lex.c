@@ -47,7 +47,7 @@ static void count_lines(Parser *parser) {
 
 const Location *lex_location(Parser *parser) {
   count_lines(parser);
-  Location location = {parser->path, parser->line, parser->column, ""};
+  Location location = {parser->module->path, parser->line, parser->column, ""};
   return ARENA_COPY(parser->arena, Location, &location, 1);
 }
 
@@ -58,7 +58,7 @@ void lex_fail(Parser *parser, const char *format, ...) {
   Error *error = error_create_v(ERR_INVALID, format, arguments);
   va_end(arguments);
   arena_unwind(parser->arena,
-               error_prefix(error, "%s:%d:%d", parser->path, parser->line, parser->column));
+               error_prefix(error, "%s:%d:%d", parser->module->path, parser->line, parser->column));
 }
 
 void lex_expected(Parser *parser, const char *what) {

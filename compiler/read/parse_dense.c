@@ -47,8 +47,7 @@ static uint64_t number_bits(Parser *parser, const Number *number, DType type) {
   bool is_word = *number->start == 't' || *number->start == 'f';
   if (dtype_is_float(type) && !number->is_hex && !is_word) {
     double value = text_to_double(number->start, NULL);
-    // MLIR reads 0.0 as the smallest value of a type that has no zero, where a conversion gives
-    // NaN.
+    // MLIR reads 0.0 as the smallest value of a type with no zero; a conversion would give NaN.
     return value == 0 && type == DTYPE_F8E8M0FNU ? 0 : dtype_from_double(type, value);
   }
   // As in MLIR, an integer may be written in the signed or the unsigned range of its width.

@@ -209,10 +209,9 @@ static void apply_locations(Parser *parser) {
   }
 }
 
-void read_text(Module *module, const char *path, const char *text, size_t size) {
+void read_text(Module *module, const char *text, size_t size) {
   Parser parser = {.module = module,
                    .arena = module->arena,
-                   .path = path,
                    .start = text,
                    .end = text + size,
                    .at = text,

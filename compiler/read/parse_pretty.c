@@ -1,5 +1,4 @@
-// The syntax of each op's own, which MLIR calls its custom or pretty form.
-
+// Each op's own syntax, which MLIR calls its custom or pretty form.
 #include "compiler/ir/build.h"
 #include "compiler/read/parser.h"
 

@@ -28,7 +28,6 @@ typedef struct {
 typedef struct {
   Module *module;
   Arena *arena;
-  const char *path;
   const char *start;
   const char *end;
   const char *at;

@@ -8,23 +8,22 @@
 
 typedef struct {
   Module *module;
-  const char *path;
   Text text;
 } TextJob;
 
 static Error *parse_normalized(void *context) {
   TextJob *job = context;
-  read_text(job->module, job->path, text_string(&job->text), job->text.size);
+  read_text(job->module, text_string(&job->text), job->text.size);
   return NULL;
 }
 
-static Error *read_saved_text(Module *module, const char *path, const void *source, size_t size) {
-  TextJob job = {module, path, {0}};
+static Error *read_saved_text(Module *module, const void *source, size_t size) {
+  TextJob job = {module, {0}};
   text_append(&job.text, source, size);
   Error *error = text_status(&job.text);
-  if (!error) error = error_prefix(file_normalize_text(&job.text), "%s", path);
+  if (!error) error = error_prefix(file_normalize_text(&job.text), "%s", module->path);
   const char *other = error ? NULL : describe_near_miss(text_string(&job.text), job.text.size);
-  if (other) error = FAIL(ERR_INVALID, "%s: %s", path, other);
+  if (other) error = FAIL(ERR_INVALID, "%s: %s", module->path, other);
   if (!error) error = arena_guard(module->arena, parse_normalized, &job);
   text_free(&job.text);
   return error;
@@ -32,15 +31,15 @@ static Error *read_saved_text(Module *module, const char *path, const void *sour
 
 Module *read_module(Arena *arena, const char *path, const void *source, size_t size) {
   Module *module = ir_module_create(arena);
-  path = arena_strndup(arena, path, strlen(path));
+  path = module->path = arena_strndup(arena, path, strlen(path));
   if (size > MAX_PROGRAM_BYTES) {
     arena_unwind(arena, FAIL(ERR_EXHAUSTED, "%s: the program is over the limit of %" PRId64 " GiB",
                              path, MAX_PROGRAM_BYTES >> 30));
   }
   if (size >= strlen(BYTECODE_MAGIC) && !memcmp(source, BYTECODE_MAGIC, strlen(BYTECODE_MAGIC))) {
-    read_bytecode(module, path, source, size);
+    read_bytecode(module, source, size);
   } else {
-    Error *error = read_saved_text(module, path, source, size);
+    Error *error = read_saved_text(module, source, size);
     if (error) arena_unwind(arena, error);
   }
   flatten_tuples(module);

@@ -108,8 +108,8 @@ void module_add_mesh(Module *module, const Location *at, const AttrList *attrs);
 void module_finish(Module *module, const Location *at);
 
 // The stages of read_module. Each reader verifies what it read. `text` is zero-terminated.
-void read_text(Module *module, const char *path, const char *text, size_t size);
-void read_bytecode(Module *module, const char *path, const uint8_t *bytes, size_t size);
+void read_text(Module *module, const char *text, size_t size);
+void read_bytecode(Module *module, const uint8_t *bytes, size_t size);
 void verify_module(Module *module);
 void flatten_tuples(Module *module);
 

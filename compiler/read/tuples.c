@@ -62,8 +62,7 @@ static void flatten_definitions(Flattener *flattener, const Location *at, ValueL
 }
 
 static void flatten_operands(Flattener *flattener, Op *op) {
-  for (int i = 0; i < op->operands.count; i++)
-    op->operands.items[i] = ir_resolve(ir_operand(op, i));
+  ir_resolve_operands(op);
   if (!has_tuple(&op->operands)) return;
   ValueList flat = {0};
   for (int i = 0; i < op->operands.count; i++) {

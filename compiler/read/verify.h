@@ -1,6 +1,6 @@
 // compiler/read/verify.h: the verifier's parts. Private to this folder.
 // A rule runs once the op's numbers of operands, results and regions are known to fit its row in
-// verify.c, its attributes are settled, and its regions are verified.
+// verify.def, its attributes are settled, and its regions are verified.
 #pragma once
 #include <inttypes.h>
 

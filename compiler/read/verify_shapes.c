@@ -158,15 +158,6 @@ void verify_transpose(const Check *check) {
   require_result(check, 0, expected);
 }
 
-// Gather and scatter have the same dimension numbers under different names.
-typedef struct {
-  const char *window;
-  const char *collapsed;
-  const char *operand_batching;
-  const char *indices_batching;
-  const char *index_map;
-} IndexingNames;
-
 typedef struct {
   Shape batch;       // The indices' dimensions but the index vector's.
   unsigned window;   // Dimensions of the result, or of the updates, that run inside a slice.
@@ -181,7 +172,8 @@ static Ints require_sorted(const Check *check, const char *name, int rank, unsig
   return dims;
 }
 
-static Indexing require_indexing(const Check *check, const IndexingNames *names, int indices_at) {
+static Indexing require_indexing(const Check *check, int indices_at) {
+  const IndexingNames *names = attr_indexing_names(check->op);
   const Shape *operand = operand_shape(check, 0), *indices = operand_shape(check, indices_at);
   require_kind(check, indices_at, INTEGERS);
   int vector_dim = require_dimension(check, "index_vector_dim", indices->rank + 1);
@@ -240,10 +232,7 @@ static Shape require_implied_slice(const Check *check, const Indexing *indexing,
 }
 
 void verify_gather(const Check *check) {
-  static const IndexingNames kNames = {"offset_dims", "collapsed_slice_dims",
-                                       "operand_batching_dims", "start_indices_batching_dims",
-                                       "start_index_map"};
-  Indexing indexing = require_indexing(check, &kNames, 1);
+  Indexing indexing = require_indexing(check, 1);
   Shape slice;
   if (check->op->kind == OP_DYNAMIC_GATHER) {
     require_index_vector(check, 2, operand_shape(check, 0)->rank);
@@ -259,13 +248,10 @@ void verify_gather(const Check *check) {
 }
 
 void verify_scatter(const Check *check) {
-  static const IndexingNames kNames = {"update_window_dims", "inserted_window_dims",
-                                       "input_batching_dims", "scatter_indices_batching_dims",
-                                       "scatter_dims_to_operand_dims"};
   int count = check->op->results.count;
   REQUIRE(check, check->op->operands.count == 2 * count + 1,
           "it takes an input and an update for each result, and the indices");
-  Indexing indexing = require_indexing(check, &kNames, count);
+  Indexing indexing = require_indexing(check, count);
   Shape slice = require_implied_slice(check, &indexing, operand_shape(check, count + 1));
   const DType *types = require_combiner(check, 0, 0, count);
   for (int i = 0; i < count; i++) {
