@@ -3,24 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
+
 // Far from the small integers that a program might pass for a string by mistake.
 #define FIRST_HANDLE UINT32_C(0x53000000)
 
-enum { MAX_STRINGS = 1 << 28 };
-
 Error *strings_add(Strings *strings, const char *string, int32_t *out_handle) {
-  if (strings->count == strings->capacity) {
-    uint32_t capacity = strings->capacity * 2 + 8;
-    char **items =
-        capacity < MAX_STRINGS ? realloc((void *)strings->items, capacity * sizeof *items) : NULL;
-    if (!items) return error_out_of_memory();
-    strings->items = items;
-    strings->capacity = capacity;
-  }
+  TRY(ARRAY_RESERVE_ONE(&strings->live));
   char *copy = strdup(string);
   if (!copy) return error_out_of_memory();
-  *out_handle = (int32_t)(FIRST_HANDLE + strings->forgotten + strings->count);
-  strings->items[strings->count++] = copy;
+  *out_handle = (int32_t)(FIRST_HANDLE + strings->forgotten + strings->live.count);
+  strings->live.items[strings->live.count++] = copy;
   return NULL;
 }
 
@@ -29,8 +22,8 @@ Error *strings_get(const Strings *strings, const HostValue *value, int64_t index
   if (value->shape->dtype == DTYPE_I32) {
     uint32_t handle = (uint32_t)dtype_load(DTYPE_I32, storage_data(value->storage), index);
     uint32_t position = handle - FIRST_HANDLE - strings->forgotten;
-    if (position < strings->count) {
-      *out_string = strings->items[position];
+    if (position < (uint32_t)strings->live.count) {
+      *out_string = strings->live.items[position];
       return NULL;
     }
   }
@@ -39,11 +32,11 @@ Error *strings_get(const Strings *strings, const HostValue *value, int64_t index
 }
 
 void strings_forget(Strings *strings) {
-  strings->forgotten += strings->count;
-  while (strings->count > 0) free(strings->items[--strings->count]);
+  strings->forgotten += strings->live.count;
+  while (strings->live.count > 0) free(strings->live.items[--strings->live.count]);
 }
 
 void strings_free(Strings *strings) {
   strings_forget(strings);
-  free((void *)strings->items);
+  free((void *)strings->live.items);
 }

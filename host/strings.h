@@ -1,12 +1,11 @@
 // host/strings.h: the strings of one call of a host function, which programs hold as i32 handles.
 // Handles are not reused, so one that outlives its call is noticed. Zeroed is empty.
 #pragma once
+#include "base/arena.h"
 #include "sim/machine.h"
 
 typedef struct {
-  char **items;
-  uint32_t count;
-  uint32_t capacity;
+  VEC(char *) live;
   uint32_t forgotten;
 } Strings;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/util.h"
 
 #define MAX_WAIT_LIMIT_S 1e9
@@ -21,13 +22,14 @@ static pid_t thread_id(pid_t process) {
 }
 
 static void forget_followed(Caller *caller) {
-  while (caller->followed_count) tpusim_event_release(caller->followed[--caller->followed_count]);
+  while (caller->followed.count)
+    tpusim_event_release(caller->followed.items[--caller->followed.count]);
 }
 
 static void caller_destroy(Caller *caller) {
   forget_followed(caller);
   tpusim_summary_writer_release(caller->summary_writer);
-  free((void *)caller->followed);
+  free((void *)caller->followed.items);
   free(caller);
 }
 
@@ -62,17 +64,17 @@ Caller *caller_find(TpusimClient *client) {
 static TpusimEvent *review_followed(Caller *caller) {
   TpusimEvent *imminent = NULL;
   int kept = 0;
-  for (int i = 0; i < caller->followed_count; i++) {
-    TpusimEvent *event = caller->followed[i];
+  for (int i = 0; i < caller->followed.count; i++) {
+    TpusimEvent *event = caller->followed.items[i];
     if (event->ready) {
       caller->followed_ps = MAX(caller->followed_ps, event->time_ps);
       tpusim_event_release(event);
     } else {
-      caller->followed[kept++] = event;
+      caller->followed.items[kept++] = event;
       if (!event->needs) imminent = event;
     }
   }
-  caller->followed_count = kept;
+  caller->followed.count = kept;
   return imminent;
 }
 
@@ -82,15 +84,13 @@ void caller_follow(Caller *caller, TpusimEvent *event) {
     caller->followed_ps = MAX(caller->followed_ps, event->time_ps);
     return;
   }
-  if (caller->followed_count == caller->followed_capacity) {
-    review_followed(caller);
-    int capacity = 2 * caller->followed_count + 8;
-    TpusimEvent **grown = realloc((void *)caller->followed, (size_t)capacity * sizeof(void *));
-    if (!grown) return;
-    caller->followed = grown;
-    caller->followed_capacity = capacity;
+  if (caller->followed.count == caller->followed.capacity) review_followed(caller);
+  Error *error = ARRAY_RESERVE_ONE(&caller->followed);
+  if (error) {
+    error_free(error);
+    return;
   }
-  caller->followed[caller->followed_count++] = event_retain(event);
+  caller->followed.items[caller->followed.count++] = event_retain(event);
 }
 
 // A thread that followed an event has nearly always waited for it by now. If not, it waits here, or

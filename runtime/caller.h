@@ -11,9 +11,7 @@ struct Caller {
   pid_t thread;
   int64_t clock_ps;
   int64_t followed_ps;  // The latest followed event that is ready.
-  TpusimEvent **followed;
-  int followed_count;
-  int followed_capacity;
+  VEC(TpusimEvent *) followed;
   int64_t wait_limit_ns;  // 0: none.
   TpusimSummaryWriter *summary_writer;
 };

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/file.h"
 #include "base/util.h"
 #include "runtime/zip.h"
@@ -121,7 +122,6 @@ Error *npy_parse(StoragePool *pool, const char *path, Storage *file, NpyArrays *
 
 Error *npy_read(StoragePool *pool, const char *path, NpyArrays *out) {
   Text bytes = {0};
-  text_puts(&bytes, "");
   Storage *file = NULL;
   Error *error = file_read(path, &bytes);
   if (!error)
@@ -136,11 +136,9 @@ Error *npy_read(StoragePool *pool, const char *path, NpyArrays *out) {
 }
 
 Error *npy_arrays_add(NpyArrays *arrays, NpyArray array) {
-  NpyArray *items = realloc(arrays->items, ((size_t)arrays->count + 1) * sizeof *items);
-  if (!items) return error_out_of_memory();
+  TRY(ARRAY_RESERVE_ONE(arrays));
   storage_retain(array.file);
-  items[arrays->count++] = array;
-  arrays->items = items;
+  arrays->items[arrays->count++] = array;
   return NULL;
 }
 

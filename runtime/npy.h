@@ -1,5 +1,6 @@
 // runtime/npy.h: NumPy's .npy and .npz files, for the command's inputs and outputs.
 #pragma once
+#include "base/arena.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "sim/storage.h"
@@ -15,10 +16,7 @@ typedef struct {
 } NpyArray;
 
 // Zeroed is empty.
-typedef struct {
-  NpyArray *items;
-  int count;
-} NpyArrays;
+typedef VEC(NpyArray) NpyArrays;
 
 // Appends the array of a .npy file, or those of a .npz file in their order, told apart by content.
 // `path` is for messages.
@@ -33,13 +31,13 @@ void npy_arrays_free(NpyArrays *arrays);
 // integers that they fit. NumPy's default integers also convert to floats and booleans.
 MUST_CHECK Error *npy_convert(StoragePool *pool, const NpyArray *array, DType type, Storage **out);
 
-// Replaces the file with an array whose dimensions are `outer_dims` and then those of `shape`. Its
-// elements are those of the pieces, one after another. A float type that NumPy lacks becomes f32,
-// and an integer under 8 bits a byte.
 typedef struct {
   const void *data;
   int64_t bytes;
 } NpyPiece;
 
+// Replaces the file with an array whose dimensions are `outer_dims` and then those of `shape`. Its
+// elements are those of the pieces, one after another. A float type that NumPy lacks becomes f32,
+// and an integer under 8 bits a byte.
 MUST_CHECK Error *npy_write(const char *path, int outer_rank, const int64_t *outer_dims,
                             const Shape *shape, const NpyPiece *pieces, int piece_count);
