@@ -167,8 +167,9 @@ static Error *load(TpusimExecutable *executable) {
   return gather_warnings(executable);
 }
 
-Error *executable_create(TpusimClient *client, Program *program,
-                         TpusimExecutable **out_executable) {
+// Takes the program, even on failure.
+static Error *executable_create(TpusimClient *client, Program *program,
+                                TpusimExecutable **out_executable) {
   TpusimExecutable *executable = malloc(sizeof *executable);
   if (!executable) {
     program_destroy(program);

@@ -37,7 +37,7 @@ Error *execution_run(Execution *execution, SessionOptions *options,
   return error;
 }
 
-int64_t execution_end_ps(const Execution *execution) {
+static int64_t execution_end_ps(const Execution *execution) {
   int64_t end_ps = 0;
   for (int i = 0; i < execution->device_count; i++) {
     end_ps = MAX(end_ps, execution->launch.devices[i].end_ps);

@@ -16,9 +16,6 @@ typedef struct {
 MUST_CHECK Error *execution_run(Execution *execution, SessionOptions *options,
                                 void (*retain_owner)(void *owner));
 
-// When the last device ended.
-int64_t execution_end_ps(const Execution *execution);
-
 // When a caller that waits for it goes on.
 int64_t execution_seen_ps(const Execution *execution);
 

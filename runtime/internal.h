@@ -43,10 +43,6 @@ MUST_CHECK Error *measurement_end(TpusimMeasurement *measurement, Summary **out_
 MUST_CHECK Error *program_load(const char *path, const void *source, size_t size,
                                Program **out_program);
 
-// Takes the program, even on failure.
-MUST_CHECK Error *executable_create(TpusimClient *client, Program *program,
-                                    TpusimExecutable **out_executable);
-
 // tpusim_compile with all of the compiler's options. The client supplies the target and the
 // numerics, and its soft placement is added.
 MUST_CHECK Error *executable_compile(TpusimClient *client, const char *path, const void *source,
