@@ -21,6 +21,7 @@ HEADERS = {
     "ini.h": "libinih-dev",
     "protobuf-c/protobuf-c.h": "libprotobuf-c-dev",
     "png.h": "libpng-dev",
+    "zlib.h": "zlib1g-dev",
     "sleef.h": "libsleef-dev",
 }
 

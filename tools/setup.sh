@@ -45,6 +45,11 @@ need_test_tools() {
   need_packages libcriterion-dev util-linux binutils
 }
 
+need_python_test_tools() {
+  need_python
+  need_packages binutils chromium locales
+}
+
 need_linters() {
   need_test_tools
   need_packages clang-format clang-tidy libclang-rt-14-dev
