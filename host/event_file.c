@@ -40,19 +40,14 @@ static void put_checksum_after(const EventFile *file, uint8_t *bytes, size_t siz
 }
 
 static Error *write_whole(EventFile *file, const uint8_t *bytes, size_t size) {
-  for (size_t done = 0; done < size;) {
-    ssize_t written = pwrite(file->descriptor, bytes + done, size - done, file->size + (off_t)done);
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) {
-      int cause = errno;
-      bool is_torn = ftruncate(file->descriptor, file->size) != 0;
-      return FAIL(ERR_IO, "cannot write a summary to %s: %s%s", file->path.data, strerror(cause),
-                  is_torn ? " (its last record is incomplete)" : "");
-    }
-    done += (size_t)written;
+  int cause = file_write_all(file->descriptor, bytes, size);
+  if (!cause) {
+    file->size += (off_t)size;
+    return NULL;
   }
-  file->size += (off_t)size;
-  return NULL;
+  bool is_torn = ftruncate(file->descriptor, file->size) != 0;
+  return FAIL(ERR_IO, "cannot write a summary to %s: %s%s", file->path.data, strerror(cause),
+              is_torn ? " (its last record is incomplete)" : "");
 }
 
 static Error *append_event(EventFile *file, Board__Event *event) {
@@ -82,7 +77,8 @@ static Error *open_new(EventFile *file, const char *folder) {
     text_printf(&file->path, "%s/events.out.tfevents.%lld.tpusim.%d.%d.v2", folder,
                 (long long)time(NULL), (int)getpid(), attempt);
     TRY(text_status(&file->path));
-    file->descriptor = open(file->path.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    file->descriptor =
+        open(file->path.data, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file->descriptor >= 0) return NULL;
     if (errno != EEXIST) {
       return FAIL(ERR_IO, "cannot create %s: %s", file->path.data, strerror(errno));

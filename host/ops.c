@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "host/format.h"
 
 Error *host_op_setting(const HostOp *op, const char *key, double fallback, double *out_value) {
@@ -26,8 +27,14 @@ static Error *write_line(const char *line) {
   text_put_printable(&printable, line, true);
   text_puts(&printable, "\n");
   Error *error = text_status(&printable);
-  if (!error && (fputs(printable.data, stdout) == EOF || fflush(stdout) == EOF)) {
-    error = FAIL(ERR_IO, "cannot print to standard output: %s", strerror(errno));
+  if (!error) {
+    // Past stdio, where a closed pipe would kill the process, but after what that holds.
+    flockfile(stdout);
+    int cause = fflush(stdout) == EOF
+                    ? errno
+                    : file_write_all(fileno(stdout), printable.data, printable.size);
+    funlockfile(stdout);
+    if (cause) error = FAIL(ERR_IO, "cannot print to standard output: %s", strerror(cause));
   }
   text_free(&printable);
   return error;

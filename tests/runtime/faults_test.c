@@ -1,6 +1,9 @@
 // Whatever goes wrong, the caller gets an error with the cause, and the devices stay usable.
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -188,6 +191,27 @@ Test(faults, a_time_limit_stops_a_long_loop) {
   TpusimExecutable *spin = api_compile_loop(client, 1, ADD("%out", "%in", "%i"));
   expect_failure(client, spin, INT32_MAX, TPUSIM_DEADLINE_EXCEEDED, "500");
   finish(client, spin);
+}
+
+Test(faults, a_closed_pipe_or_a_limit_on_file_size_does_not_kill_the_process) {
+  TpusimClient *client = api_client((TpusimClientOptions){.soft_placement = true});
+  TpusimExecutable *print = api_compile(client, 1,
+                                        "stablehlo.custom_call @tpusim.print(%x) {backend_config = "
+                                        "\"{}\"} : (tensor<i32>) -> ()\n" ADD("%y", "%x", "%one"));
+  int ends[2];
+  cr_assert(signal(SIGPIPE, SIG_DFL) != SIG_ERR && signal(SIGXFSZ, SIG_DFL) != SIG_ERR);
+  cr_assert(pipe(ends) == 0 && close(ends[0]) == 0 && dup2(ends[1], STDOUT_FILENO) >= 0);
+  expect_failure(client, print, 0, TPUSIM_UNAVAILABLE, "standard output");
+  finish(client, print);
+
+  char folder[] = "/tmp/tpusim-XXXXXX";
+  struct rlimit before;
+  cr_assert(mkdtemp(folder) && getrlimit(RLIMIT_FSIZE, &before) == 0);
+  setrlimit(RLIMIT_FSIZE, &(struct rlimit){10, before.rlim_max});
+  TpusimError *error = tpusim_summary_writer_create(folder, &(TpusimSummaryWriter *){NULL});
+  setrlimit(RLIMIT_FSIZE, &before);
+  expect_error(error, TPUSIM_UNAVAILABLE, "cannot write a summary");
+  cr_expect_eq(rmdir(folder), 0);
 }
 
 // Leaves with a launch of its own in flight.
