@@ -73,10 +73,16 @@ void feed_reopen(Feed *feed) {
   pthread_mutex_unlock(&feed->mutex);
 }
 
+// To the host's end, these two codes mean "try again" and "no more items".
+static Error *as_failure(const Error *error) {
+  bool misleads = error && (error->code == ERR_DEADLINE || error->code == ERR_OUT_OF_RANGE);
+  return misleads ? FAIL(ERR_ABORTED, "%s", error->message) : error_copy(error);
+}
+
 void feed_set_failure(Feed *feed, const Error *error) {
   pthread_mutex_lock(&feed->mutex);
   error_free(feed->failure);
-  feed->failure = error_copy(error);
+  feed->failure = as_failure(error);
   pthread_mutex_unlock(&feed->mutex);
   if (error) wakeup_notify(&feed->changed);
 }

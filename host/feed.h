@@ -39,7 +39,7 @@ void feed_close(Feed *feed);
 void feed_reopen(Feed *feed);
 
 // Says that the launch at the device's end failed. The next host call that would block returns a
-// copy of `error` instead. NULL withdraws it.
+// copy of `error` instead, never as ERR_DEADLINE or ERR_OUT_OF_RANGE. NULL withdraws it.
 void feed_set_failure(Feed *feed, const Error *error);
 
 // Has `watcher` notified of each change at the host's end; NULL for nobody.

@@ -90,10 +90,7 @@ static Error *persist(TpusimPrefetcher *prefetcher,
   for (;;) {
     int64_t poll_ns = wall_now_ns() + CLOSE_POLL_NS;
     Error *error = attempt(prefetcher, MIN(poll_ns, deadline_ns));
-    if (!error || error->code != ERR_DEADLINE || wall_now_ns() >= deadline_ns ||
-        wall_now_ns() < poll_ns) {
-      return error;
-    }
+    if (!error || error->code != ERR_DEADLINE || wall_now_ns() >= deadline_ns) return error;
     error_free(error);
     TRY(client_check_open(prefetcher->client));
   }

@@ -357,7 +357,7 @@ TPUSIM_API TpusimError *tpusim_infeed_reopen(TpusimClient *client, int device);
 // Waits for the next item of the device's outfeed, and copies it to `tensors`. If their shapes are
 // not the item's, fails and leaves the item. `consumer_us` is the simulated time that the reader
 // spent since it took the previous item. If the launch that would write the item has failed,
-// returns that error.
+// returns that error, with TPUSIM_ABORTED in place of a deadline or a range.
 TPUSIM_API TpusimError *tpusim_outfeed_pop(TpusimClient *client, int device,
                                            const TpusimTensor *tensors, int count,
                                            double consumer_us);

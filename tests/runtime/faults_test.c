@@ -193,6 +193,17 @@ Test(faults, a_time_limit_stops_a_long_loop) {
   finish(client, spin);
 }
 
+Test(faults, a_launch_past_its_limit_does_not_look_like_a_wait_to_repeat) {
+  TpusimClient *client = api_client((TpusimClientOptions){.time_limit_us = 500});
+  TpusimExecutable *count = api_compile_loop(client, 1, ADD("%out", "%in", "%i") OUTFEED("%out"));
+  ApiLaunch launch = api_start(client, count, 0, INT32_MAX);
+  TpusimError *error = NULL;
+  while (!error) error = api_pop(client, 0, &(int32_t){0}, 0);
+  expect_error(error, TPUSIM_ABORTED, "500");
+  expect_error(api_finish(&launch, NULL), TPUSIM_DEADLINE_EXCEEDED, "500");
+  finish(client, count);
+}
+
 Test(faults, a_closed_pipe_or_a_limit_on_file_size_does_not_kill_the_process) {
   TpusimClient *client = api_client((TpusimClientOptions){.soft_placement = true});
   TpusimExecutable *print = api_compile(client, 1,
