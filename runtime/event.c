@@ -54,6 +54,14 @@ void event_announce(TpusimEvent *event, Listener *listeners) {
   }
 }
 
+void event_finish_as(TpusimEvent *event, const TpusimEvent *model) {
+  client_lock(event->client);
+  event->time_ps = model->time_ps;
+  Listener *listeners = event_finish(event, error_copy(model->error));
+  client_unlock(event->client);
+  event_announce(event, listeners);
+}
+
 bool event_block(TpusimEvent *event, int64_t deadline_ns) {
   unsigned seen = wakeup_count(&event->wakeup);
   return event->ready || wakeup_wait(&event->wakeup, seen, deadline_ns);

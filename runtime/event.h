@@ -38,5 +38,8 @@ void event_replace(TpusimEvent **slot, TpusimEvent *event);
 Listener *event_finish(TpusimEvent *event, Error *error);
 void event_announce(TpusimEvent *event, Listener *listeners);
 
+// Ends an event that has no task with the time and the error of a ready one.
+void event_finish_as(TpusimEvent *event, const TpusimEvent *model);
+
 // False if the deadline came first.
 bool event_block(TpusimEvent *event, int64_t deadline_ns);

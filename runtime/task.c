@@ -138,8 +138,8 @@ static Error *cycle_error(void) {
 }
 
 Error *task_check_cycle(TpusimEvent *event) {
-  bool is_cycle =
-      event_is_pending(event) && mark_blocked_by_this_thread(event->client) && event->task->marked;
+  bool is_cycle = event_is_pending(event) && event->task &&
+                  mark_blocked_by_this_thread(event->client) && event->task->marked;
   return is_cycle ? cycle_error() : NULL;
 }
 

@@ -1,15 +1,21 @@
 """Makes the simulator JAX's default backend, and ties it to the life of the Python process."""
 
 import atexit
+import ctypes
+import functools
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from tpusim import _files, _jax_private, _library
+
+# How long exit waits for callbacks that it has told to stop.
+_STOP_SECONDS = 2.0
 
 
 def register() -> None:
@@ -23,6 +29,7 @@ def _make_client(make_tpu_client: Callable[[], Any]) -> Any:
     # A program with its own handler wants its work to go on.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         _library.call("jax_watch_interrupts")
+    _jax_private.before_effects_barrier(functools.partial(_await_callbacks, os.getpid()))
     # Hooks run in reverse, so this comes before JAX's own, which would wait for starved launches.
     atexit.register(_finish, os.getpid())
     return client
@@ -31,6 +38,30 @@ def _make_client(make_tpu_client: Callable[[], Any]) -> Any:
 @_library.PrintFunction
 def _print_line(context: int, device: int, line: bytes) -> None:
     sys.stdout.write(line.decode(errors="replace") + "\n")
+
+
+def _await_callbacks(owner_pid: int) -> None:
+    if os.getpid() != owner_pid:
+        return
+    try:
+        _library.call("jax_await_callbacks")
+    except BaseException as error:
+        # Ctrl-C too: a later barrier would wait for the callback.
+        _jax_private.forget_pending_effects()
+        if isinstance(error, _library.Error):
+            raise jax.errors.JaxRuntimeError(str(error)) from None
+        raise
+
+
+def _stop_callbacks() -> None:
+    """A callback that outlived its launch would abort the process if it ran during shutdown."""
+    for thread in _jax_private.threads_in_callbacks():
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread), ctypes.py_object(SystemExit)
+        )
+    deadline = time.monotonic() + _STOP_SECONDS
+    while _jax_private.threads_in_callbacks() and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def _finish(owner_pid: int) -> None:
@@ -43,3 +74,4 @@ def _finish(owner_pid: int) -> None:
             sys.stderr.write(f"tpusim: {error}\n")
     finally:
         _jax_private.forget_pending_effects()
+        _stop_callbacks()

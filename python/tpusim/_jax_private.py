@@ -2,13 +2,24 @@
 
 import dataclasses
 import functools
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import ad_util, compute_on, core, dispatch, effects, source_info_util, xla_bridge
+from jax._src import (
+    ad_util,
+    callback,
+    compute_on,
+    core,
+    dispatch,
+    effects,
+    source_info_util,
+    xla_bridge,
+)
 from jax._src.interpreters import batching, mlir
 from jax._src.interpreters import partial_eval as pe
 from jax._src.lib import xla_client
@@ -30,6 +41,28 @@ def wrap_tpu_backend(make_client: Callable[[Callable[[], Any]], Any]) -> None:
 
 def forget_pending_effects() -> None:
     dispatch.runtime_tokens.clear()
+
+
+def before_effects_barrier(hook: Callable[[], None]) -> None:
+    """Calls `hook` whenever jax.effects_barrier has something to wait for."""
+    tokens_class: Any = type(dispatch.runtime_tokens)
+    original = tokens_class.block_until_ready
+
+    def block_until_ready(tokens: Any) -> None:
+        if tokens.output_runtime_tokens:
+            hook()
+        original(tokens)
+
+    tokens_class.block_until_ready = block_until_ready
+
+
+def threads_in_callbacks() -> list[int]:
+    """The threads that jaxlib has called into Python on."""
+    return [
+        thread
+        for thread, frame in sys._current_frames().items()
+        if list(traceback.walk_stack(frame))[-1][0].f_code.co_filename == callback.__file__
+    ]
 
 
 @functools.cache

@@ -97,6 +97,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "jax_offer": [_P, _P],
     "jax_set_print": [None, PrintFunction],
     "jax_watch_interrupts": [_P],
+    "jax_await_callbacks": [_P],
     "jax_finish": [_P],
 }
 

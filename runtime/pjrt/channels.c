@@ -3,13 +3,34 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
-typedef struct {
+#include "runtime/event.h"
+
+// How long after a failed launch its callbacks may still be returning.
+#define RETURN_PATIENCE_NS (200 * NS_PER_MS)
+
+// The callbacks of one launch. The runtime holds a reference, and so does pjrt_channels_launch.
+typedef struct Channels {
+  LIST_ENTRY(Channels) link;
+  atomic_int references;
+  pthread_t launcher;
+  bool is_awaited;     // By tpusim_jax_await_callbacks, which reports on each launch once.
+  TpusimEvent *ended;  // The runtime's own; NULL if the launch was refused.
+  // jaxlib frees what a callback uses once it hears that the launch is done. A launch that is
+  // cancelled or times out leaves its callback running, so jaxlib gets this later event.
+  TpusimEvent *returned;
   size_t send_count;  // For each device.
   size_t recv_count;
   RecvCallback *recvs;
   SendCallback sends[];
 } Channels;
+
+// Those that were launched and have not returned.
+static struct {
+  pthread_mutex_t lock;
+  LIST_HEAD(, Channels) list;
+} in_use = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 // One value on its way to a device. The callback and the recv op each hold a reference.
 struct PjrtStream {
@@ -97,18 +118,39 @@ static TpusimError *serve_recv(void *context, const TpusimHostCall *call) {
   return no_callback(call);
 }
 
-static void release_channels(void *channels) {
+static void channels_unref(Channels *channels) {
+  if (!channels || atomic_fetch_sub(&channels->references, 1) != 1) return;
+  if (channels->ended) {
+    pthread_mutex_lock(&in_use.lock);
+    LIST_REMOVE(channels, link);
+    pthread_mutex_unlock(&in_use.lock);
+    event_finish_as(channels->returned, channels->ended);
+  }
+  tpusim_event_release(channels->ended);
+  tpusim_event_release(channels->returned);
   free(channels);
+}
+
+static void release_channels(void *channels) {
+  channels_unref(channels);
   pjrt_process_launch_ends();
 }
 
-static Channels *copy_callbacks(const ExecuteOptions *options, size_t devices) {
-  size_t sends = options->send_count, recvs = options->recv_count;
+static Channels *channels_create(const ExecuteArgs *args) {
+  const ExecuteOptions *options = args->options;
+  size_t devices = args->device_count, sends = options->send_count, recvs = options->recv_count;
   Channels *channels = malloc(
       sizeof *channels + devices * (sends * sizeof(SendCallback) + recvs * sizeof(RecvCallback)));
   if (!channels) return NULL;
-  channels->send_count = sends;
-  channels->recv_count = recvs;
+  *channels = (Channels){.references = 2,
+                         .launcher = pthread_self(),
+                         .returned = event_create(args->executable->client->runtime),
+                         .send_count = sends,
+                         .recv_count = recvs};
+  if (!channels->returned) {
+    free(channels);
+    return NULL;
+  }
   channels->recvs = (RecvCallback *)&channels->sends[devices * sends];
   for (size_t d = 0; d < devices; d++) {
     for (size_t i = 0; i < sends; i++) channels->sends[d * sends + i] = options->sends[d][i];
@@ -117,17 +159,58 @@ static Channels *copy_callbacks(const ExecuteOptions *options, size_t devices) {
   return channels;
 }
 
-Error *pjrt_channels_attach(const ExecuteArgs *args, TpusimLaunchOptions *launch) {
-  const ExecuteOptions *options = args->options;
-  if (options && options->send_count + options->recv_count > 0) {
-    launch->channel_context = copy_callbacks(options, args->device_count);
-    if (!launch->channel_context) return error_out_of_memory();
+Error *pjrt_channels_launch(const ExecuteArgs *args, TpusimBuffer *const *arguments,
+                            TpusimLaunchOptions options, TpusimBuffer **out_results,
+                            TpusimEvent **out_done) {
+  Channels *channels = NULL;
+  if (args->options && args->options->send_count + args->options->recv_count > 0) {
+    channels = channels_create(args);
+    if (!channels) return error_out_of_memory();
   }
-  launch->send = serve_send;
-  launch->recv = serve_recv;
-  launch->release_channel_context = release_channels;
+  options.send = serve_send;
+  options.recv = serve_recv;
+  options.channel_context = channels;
+  options.release_channel_context = release_channels;
   pjrt_process_launch_begins();
-  return NULL;
+  Error *error = tpusim_launch(args->executable->runtime, arguments, &options, out_results,
+                               channels ? &channels->ended : out_done);
+  if (channels && !error) {
+    *out_done = event_retain(channels->returned);
+    pthread_mutex_lock(&in_use.lock);
+    LIST_INSERT_HEAD(&in_use.list, channels, link);
+    pthread_mutex_unlock(&in_use.lock);
+  }
+  channels_unref(channels);
+  return error;
+}
+
+// Of one of this thread's launches. False if there is none.
+static bool retain_next_events(TpusimEvent **out_ended, TpusimEvent **out_returned) {
+  pthread_mutex_lock(&in_use.lock);
+  Channels *channels;
+  LIST_FOREACH(channels, &in_use.list, link) {
+    if (channels->is_awaited || !pthread_equal(channels->launcher, pthread_self())) continue;
+    channels->is_awaited = true;
+    *out_ended = event_retain(channels->ended);
+    *out_returned = event_retain(channels->returned);
+    break;
+  }
+  pthread_mutex_unlock(&in_use.lock);
+  return channels;
+}
+
+TpusimError *tpusim_jax_await_callbacks(void) {
+  Error *error = NULL;
+  for (TpusimEvent *ended, *returned; retain_next_events(&ended, &returned);) {
+    event_block(ended, NO_DEADLINE);
+    if (!error && ended->error && !event_block(returned, wall_now_ns() + RETURN_PATIENCE_NS)) {
+      error =
+          FAIL(ended->error->code, "%s; a Python callback is still running", ended->error->message);
+    }
+    tpusim_event_release(ended);
+    tpusim_event_release(returned);
+  }
+  return error;
 }
 
 Error *pjrt_stream_add(StreamChunkArgs *args) {

@@ -1,6 +1,8 @@
 // runtime/pjrt/channels.h: serves a launch's send and recv ops with JAX's Python callbacks.
 #pragma once
-#include "runtime/pjrt/plugin.h"
+#include "runtime/pjrt/executable.h"
 
-// Copies the callbacks, which the launch outlives, and sets the channel fields of `launch`.
-MUST_CHECK Error *pjrt_channels_attach(const ExecuteArgs *args, TpusimLaunchOptions *launch);
+// tpusim_launch, with the callbacks of `args`. `out_done` also waits for them to return.
+MUST_CHECK Error *pjrt_channels_launch(const ExecuteArgs *args, TpusimBuffer *const *arguments,
+                                       TpusimLaunchOptions options, TpusimBuffer **out_results,
+                                       TpusimEvent **out_done);

@@ -97,10 +97,10 @@ Error *pjrt_event_await(EventArgs *args) {
 typedef struct {
   EventListener *call;
   void *context;
-} Listener;
+} Forwarder;
 
 static void notify(void *context, const TpusimError *error) {
-  Listener listener = *(Listener *)context;
+  Forwarder listener = *(Forwarder *)context;
   free(context);
   listener.call(error ? pjrt_error_wrap(error_copy(error)) : NULL, listener.context);
 }
@@ -111,9 +111,9 @@ Error *pjrt_event_listen(EventListenArgs *args) {
     args->listener(NULL, args->context);
     return NULL;
   }
-  Listener *listener = malloc(sizeof *listener);
+  Forwarder *listener = malloc(sizeof *listener);
   if (!listener) return error_out_of_memory();
-  *listener = (Listener){args->listener, args->context};
+  *listener = (Forwarder){args->listener, args->context};
   Error *error = tpusim_event_on_ready(event, notify, listener);
   if (error) free(listener);
   return error;

@@ -64,12 +64,10 @@ static Error *launch(const ExecuteArgs *args, const Lists *lists) {
       .keep = lists->keep,
   };
   list_arguments(args, lists);
-  TRY(pjrt_channels_attach(args, &options));
   TpusimEvent *done = NULL;
-  TRY(tpusim_launch(args->executable->runtime, lists->arguments, &options, lists->results,
-                    args->done ? &done : NULL));
+  TRY(pjrt_channels_launch(args, lists->arguments, options, lists->results, &done));
   Error *error = hand_over_results(args, options.devices, lists->results);
-  for (size_t d = 0; !error && done && d < args->device_count; d++) {
+  for (size_t d = 0; !error && args->done && d < args->device_count; d++) {
     args->done[d] = pjrt_event_from(event_retain(done));
   }
   tpusim_event_release(done);

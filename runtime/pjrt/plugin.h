@@ -145,5 +145,9 @@ TPUSIM_API void tpusim_jax_set_print(PrintFunction *print);
 // From now on SIGINT also cancels launches, after a second for them to end by themselves.
 TPUSIM_API TpusimError *tpusim_jax_watch_interrupts(void);
 
+// Waits for the thread's launches that have callbacks. Fails if one has ended while its callback
+// runs on, for which JAX would wait without looking at Ctrl-C or the host timeout.
+TPUSIM_API TpusimError *tpusim_jax_await_callbacks(void);
+
 // Before exit: lets launches end, cancels those that wait for feeds, and completes the trace.
 TPUSIM_API TpusimError *tpusim_jax_finish(void);

@@ -1,5 +1,5 @@
 // What the plugin keeps for the whole process. Signals, JAX's profiler and the Python package all
-// arrive without a client in hand, so this is the library's only global state.
+// arrive without a client in hand, so this is global.
 #include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
