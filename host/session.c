@@ -1,5 +1,6 @@
 #include "host/session.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,8 @@
 enum { QUEUE_CAPACITY = 16 };
 
 #define WAIT_SLICE_NS (50 * NS_PER_MS)
+// Without a timeout, a call that takes this long gets a warning.
+#define LONG_CALL_S 10.0
 #define NOT_MEASURED INT64_C(-1)
 
 typedef struct Call {
@@ -52,6 +55,7 @@ struct Session {
   Wakeup changed;
   unsigned seen;
   bool feed_blocked;  // Since the last wait.
+  bool warned_of_long_call;
   int lane_count;
   Lane lanes[];
 };
@@ -372,17 +376,35 @@ static Error *try_transfer(void *context, HostTransfer *transfer, TransferState 
   return NULL;
 }
 
+static void warn_of_long_call(const Error *error) {
+  Text text = {0};
+  text_put_printable(&text, error->message, false);
+  (void)fprintf(stderr,
+                "tpusim: warning: %s; still waiting. To set a limit, use TPUSIM_HOST_TIMEOUT_S or "
+                "--host-timeout\n",
+                text_string(&text));
+  text_free(&text);
+}
+
 static Error *check_timeout(Lane *lane) {
   Session *session = lane->session;
   double timeout_s = session->options.host->timeout_s;
+  double patience_s = timeout_s > 0 ? timeout_s : LONG_CALL_S;
   int64_t since_ns = lane->running_since_ns;
-  if (timeout_s <= 0 || !since_ns || (double)(wall_now_ns() - since_ns) < timeout_s * 1e9) {
+  if (!since_ns || session->warned_of_long_call ||
+      (double)(wall_now_ns() - since_ns) < patience_s * 1e9) {
     return NULL;
   }
   const Call *call = lane->queue[lane->settled % QUEUE_CAPACITY];
-  return at_site(session, call->site,
-                 FAIL(ERR_DEADLINE, "the host code that device %d called has not returned in %g s",
-                      session->options.device_ids[lane->index], timeout_s));
+  Error *error =
+      at_site(session, call->site,
+              FAIL(ERR_DEADLINE, "the host code that device %d called has not returned in %g s",
+                   session->options.device_ids[lane->index], patience_s));
+  if (timeout_s > 0) return error;
+  session->warned_of_long_call = true;
+  warn_of_long_call(error);
+  error_free(error);
+  return NULL;
 }
 
 // Settles every lane, so that an error shows even where no device waits for it.
