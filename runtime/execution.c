@@ -115,7 +115,8 @@ static void retain_executable(void *executable) { executable_retain(executable);
 static void release_executable(void *executable) { tpusim_executable_release(executable); }
 static void add_to_summary(void *summary, const SummaryPart *part) { summary_add(summary, part); }
 
-static Error *estimate(Execution *execution, int64_t *hbm_peak_bytes, Summary *summary) {
+static Error *estimate(Execution *execution, const atomic_bool *cancel, int64_t *hbm_peak_bytes,
+                       Summary *summary) {
   TpusimExecutable *executable = execution->executable;
   const int *device_ids = executable->program->device_ids;
   int64_t start_ps = cost_us_to_ps(executable->client->host.chip->dispatch_us);
@@ -123,21 +124,19 @@ static Error *estimate(Execution *execution, int64_t *hbm_peak_bytes, Summary *s
     execution->launch.devices[i] = (DeviceRun){.device_id = device_ids[i], .start_ps = start_ps};
     hbm_peak_bytes[i] = executable->peak_bytes;
   }
-  atomic_bool never = false;
   atomic_int_fast64_t starved_since_ns = 0;
   SessionOptions options = {.device_ids = device_ids,
                             .estimating = true,
-                            .cancel = &never,
+                            .cancel = cancel,
                             .starved_since_ns = &starved_since_ns,
                             .owner = executable,
                             .release_owner = release_executable};
-  Error *error = execution_run(execution, &options, retain_executable);
-  execution->launch.cancel = NULL;
-  if (error) return error;
+  TRY(execution_run(execution, &options, retain_executable));
   return execution_summarize(execution, 0, hbm_peak_bytes, add_to_summary, summary);
 }
 
-TpusimError *tpusim_executable_estimate(TpusimExecutable *executable, char **out_json) {
+Error *executable_estimate(TpusimExecutable *executable, const atomic_bool *cancel,
+                           char **out_json) {
   TRY(client_check_open(executable->client));
   const Target *target = &executable->client->settings.target;
   int count = program_device_count(executable->program);
@@ -145,7 +144,7 @@ TpusimError *tpusim_executable_estimate(TpusimExecutable *executable, char **out
   int64_t *hbm_peak_bytes = calloc(count, sizeof(int64_t));
   Summary *summary = summary_create(target->name, chip_peak_flops(&target->chip));
   Error *error = execution.launch.devices && hbm_peak_bytes && summary
-                     ? estimate(&execution, hbm_peak_bytes, summary)
+                     ? estimate(&execution, cancel, hbm_peak_bytes, summary)
                      : error_out_of_memory();
   Text json = {0};
   if (!error) error = summary_to_json(summary, &json);
@@ -153,4 +152,9 @@ TpusimError *tpusim_executable_estimate(TpusimExecutable *executable, char **out
   free(hbm_peak_bytes);
   free(execution.launch.devices);
   return text_hand_over(&json, error, out_json);
+}
+
+TpusimError *tpusim_executable_estimate(TpusimExecutable *executable, char **out_json) {
+  static const atomic_bool never = false;
+  return executable_estimate(executable, &never, out_json);
 }

@@ -52,6 +52,10 @@ const Program *executable_program(const TpusimExecutable *executable);
 TpusimExecutable *executable_retain(TpusimExecutable *executable);
 TpusimMemory port_memory(const Routine *routine, const Port *port);
 
+// tpusim_executable_estimate, which ends with ERR_CANCELLED once `cancel` is set.
+MUST_CHECK Error *executable_estimate(TpusimExecutable *executable, const atomic_bool *cancel,
+                                      char **out_json);
+
 // One device's HBM, with padding.
 typedef struct {
   int64_t argument_bytes;

@@ -51,6 +51,12 @@ static Error *read_number(const TpusimClientOptions *options, double given, Numb
               text ? setting.variable : setting.name, setting.whole ? "whole " : "", setting.most);
 }
 
+Error *settings_read_time_limit(const TpusimClientOptions *options, double *out_us) {
+  return read_number(
+      options, options->time_limit_us,
+      (NumberSetting){"the time limit", "TPUSIM_TIME_LIMIT_US", MAX_TIME_LIMIT_US, false}, out_us);
+}
+
 static Error *read_numbers(const TpusimClientOptions *options, Settings *settings) {
   double threads;
   double capacity;
@@ -63,10 +69,7 @@ static Error *read_numbers(const TpusimClientOptions *options, Settings *setting
       &capacity));
   settings->threads = (int)threads;
   settings->feed_capacity = capacity > 0 ? (int)capacity : DEFAULT_FEED_CAPACITY;
-  TRY(read_number(
-      options, options->time_limit_us,
-      (NumberSetting){"the time limit", "TPUSIM_TIME_LIMIT_US", MAX_TIME_LIMIT_US, false},
-      &settings->time_limit_us));
+  TRY(settings_read_time_limit(options, &settings->time_limit_us));
   return read_number(
       options, options->host_timeout_s,
       (NumberSetting){"the host timeout", "TPUSIM_HOST_TIMEOUT_S", MAX_HOST_TIMEOUT_S, false},

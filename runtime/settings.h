@@ -11,3 +11,4 @@ typedef struct {
 
 MUST_CHECK Error *settings_read(const TpusimClientOptions *options, Settings *out_settings,
                                 SettingsPaths *out_paths);
+MUST_CHECK Error *settings_read_time_limit(const TpusimClientOptions *options, double *out_us);

@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import functools
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -26,9 +25,7 @@ def register() -> None:
 def _make_client(make_tpu_client: Callable[[], Any]) -> Any:
     _library.ask("jax_set_print", _print_line)
     client = make_tpu_client()
-    # A program with its own handler wants its work to go on.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        _library.call("jax_watch_interrupts")
+    _library.watch_interrupts()
     _jax_private.before_effects_barrier(functools.partial(_await_callbacks, os.getpid()))
     # Hooks run in reverse, so this comes before JAX's own, which would wait for starved launches.
     atexit.register(_finish, os.getpid())

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import signal
 import threading
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
@@ -143,6 +144,12 @@ def wait_for(name: str, *arguments: Any) -> None:
                 raise
         finally:
             call("client_set_wait_limit", handle, 0)
+
+
+def watch_interrupts() -> None:
+    """Lets Ctrl-C cancel work. A program with its own handler wants its work to go on."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        call("jax_watch_interrupts")
 
 
 def client() -> int:

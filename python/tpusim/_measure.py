@@ -112,4 +112,9 @@ def estimate(fn: Callable[..., Any], *shapes: Any, target: str | None = None) ->
         lowered = jitted.trace(*arguments).lower(lowering_platforms=("tpu",))
     placed = _counterparts(_jax_private.devices_of(lowered), mesh, available)
     executable = _jax_private.compile_for(lowered, placed, {"tpusim_summary": True})
-    return json.loads(executable.cost_analysis()["summary"])
+    _library.watch_interrupts()
+    try:
+        return json.loads(executable.cost_analysis()["summary"])
+    except jax.errors.JaxRuntimeError:
+        ctypes.pythonapi.PyErr_CheckSignals()  # If Ctrl-C was the cause, raises that here.
+        raise

@@ -42,8 +42,11 @@ static Error *list_costs(void *context) {
 // A program whose time depends on its arguments has no estimate, and that is no failure.
 static Error *estimate_costs(PjrtExecutable *executable) {
   Estimate estimate = {.executable = executable};
-  estimate.failure = tpusim_executable_estimate(executable->runtime, &estimate.json);
-  if (estimate.failure && executable->wants_summary) return estimate.failure;
+  estimate.failure =
+      executable_estimate(executable->runtime, pjrt_process_estimate_begins(), &estimate.json);
+  if (estimate.failure && (executable->wants_summary || estimate.failure->code == ERR_CANCELLED)) {
+    return estimate.failure;
+  }
   if (!estimate.failure) estimate.summary = json_loads(estimate.json, 0, NULL);
   Error *error = estimate.failure || estimate.summary
                      ? arena_guard(executable->arena, list_costs, &estimate)

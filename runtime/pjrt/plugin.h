@@ -122,6 +122,9 @@ void pjrt_process_remove_client(PjrtClient *client);
 void pjrt_process_launch_begins(void);
 void pjrt_process_launch_ends(void);
 
+// Gives a flag that the next Ctrl-C sets.
+const atomic_bool *pjrt_process_estimate_begins(void);
+
 typedef void PrintFunction(void *context, int device, const char *line);
 
 // What Python set, or NULL.

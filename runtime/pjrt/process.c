@@ -19,6 +19,7 @@ static struct {
   PrintFunction *_Atomic print;
   atomic_long launches;  // In flight.
   atomic_bool interrupted;
+  atomic_bool estimates_cancelled;
   bool watching;
   sem_t signals;
   struct sigaction python_action;
@@ -74,6 +75,11 @@ void pjrt_process_launch_begins(void) {
 
 void pjrt_process_launch_ends(void) { atomic_fetch_sub(&process.launches, 1); }
 
+const atomic_bool *pjrt_process_estimate_begins(void) {
+  atomic_store(&process.estimates_cancelled, false);
+  return &process.estimates_cancelled;
+}
+
 static void *cancel_on_signals(void *unused) {
   for (;;) {
     if (sem_wait(&process.signals) != 0) continue;
@@ -92,6 +98,7 @@ static void *cancel_on_signals(void *unused) {
 static void on_interrupt(int signal, siginfo_t *info, void *context) {
   int saved = errno;
   atomic_store(&process.interrupted, true);
+  atomic_store(&process.estimates_cancelled, true);
   sem_post(&process.signals);
   errno = saved;
   if (process.python_action.sa_flags & SA_SIGINFO) {

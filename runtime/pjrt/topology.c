@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "runtime/pjrt/plugin.h"
+#include "runtime/settings.h"
 
 static void describe_device(const Target *target, int id, PjrtDescription *out) {
   DevicePlace place = target_device_place(target, id);
@@ -67,8 +68,11 @@ void pjrt_topology_close(PjrtTopology *topology) {
   free(topology);
 }
 
-// Of the environment, takes only what changes compilation: the trace file is the real client's.
+// Of the environment, takes only what changes compilation and estimates: the trace file is the real
+// client's.
 static Error *open_for_compiling(Bytes name, PjrtTopology **out_topology) {
+  double time_limit_us;
+  TRY(settings_read_time_limit(&(TpusimClientOptions){.use_environment = true}, &time_limit_us));
   char *target = strndup(name.size ? name.data : "", name.size);
   if (!target) return error_out_of_memory();
   TpusimClientOptions options = {
@@ -79,6 +83,7 @@ static Error *open_for_compiling(Bytes name, PjrtTopology **out_topology) {
       .host_time = "model",
       .threads = 1,
       .timing_only = true,
+      .time_limit_us = time_limit_us,
   };
   Error *error = pjrt_topology_open(&options, out_topology);
   free(target);

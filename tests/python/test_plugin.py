@@ -303,6 +303,22 @@ def test_ctrl_c_stops_an_endless_loop_and_the_device_stays_usable(run_python):
     assert run_python(script).stdout == "3\n"
 
 
+def test_the_estimate_of_an_endless_loop_ends_by_time_limit_or_ctrl_c(run_python):
+    script = """
+        import os, signal, subprocess, jax, pytest, tpusim
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        endless = jax.jit(lambda x: jax.lax.while_loop(lambda a: True, jax.numpy.sin, x))
+        with pytest.raises(jax.errors.JaxRuntimeError, match="limit of 500 us"):
+            tpusim.estimate(endless, 1.0, target="v4-8")
+        del os.environ["TPUSIM_TIME_LIMIT_US"]
+        subprocess.Popen(f"sleep 1; kill -INT {os.getpid()}", shell=True)
+        with pytest.raises(KeyboardInterrupt):
+            tpusim.estimate(endless, 1.0, target="v4-16")
+        tpusim.estimate(jax.numpy.sin, 1.0)
+    """
+    run_python(script, TPUSIM_TARGET=None, TPUSIM_TIME_LIMIT_US=500)
+
+
 def test_a_sharding_can_be_inspected_inside_jit():
     mesh = jax.make_mesh((4, 2), ("x", "y"), (AxisType.Auto,) * 2)
     sharding, seen = NamedSharding(mesh, P("y", "x")), []
