@@ -195,6 +195,7 @@ static Error *run_job(void *context) {
     TRY(load_elf(job));
   } else {
     TRY(dump_source(job));
+    TRY(pjrt_check_port_requests(job->stablehlo));
     job->compile.inspect_sharding = pjrt_inspect_sharding;
     TRY(executable_compile(job->topology->runtime, "<jax>", job->stablehlo.data,
                            job->stablehlo.size, &job->compile, &executable->runtime));

@@ -50,5 +50,8 @@ MUST_CHECK Error *pjrt_executable_make_elf(PjrtExecutable *executable);
 Error *pjrt_inspect_sharding(const char *configuration, size_t size, const Port *port,
                              int partitions);
 
+// Refuses layouts and memories that the ports cannot have, at which JAX would fail an assertion.
+MUST_CHECK Error *pjrt_check_port_requests(Bytes stablehlo);
+
 // Fills the two tables of ports. The arena must be guarded.
 void pjrt_describe_ports(PjrtExecutable *executable);

@@ -1,5 +1,8 @@
 // What JAX asks about an executable's parameters and results: shapes, memories, shardings, layouts.
+#include <stdio.h>
+
 #include "base/util.h"
+#include "compiler/pipeline.h"
 #include "runtime/pjrt/executable.h"
 #include "runtime/pjrt/protobuf.h"
 
@@ -76,6 +79,73 @@ static BytesList make_list(Arena *arena, const Bytes *entries, size_t count) {
 static PjrtLayout *layout_of_rank(size_t rank) {
   static const int ranks[MAX_RANK + 1] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16};
   return (PjrtLayout *)&ranks[rank];
+}
+
+typedef struct {
+  char text[3 + 3 * MAX_RANK];
+} LayoutText;
+
+// As XLA spells it, from minor to major: "{1,0}".
+static LayoutText row_major_text(int rank) {
+  LayoutText layout = {"{"};
+  int length = 1;
+  for (int dim = rank - 1; dim >= 0; dim--) {
+    length += snprintf(layout.text + length, sizeof layout.text - length, dim ? "%d," : "%d", dim);
+  }
+  layout.text[length] = '}';
+  return layout;
+}
+
+static Error *check_layout(const char *noun, int index, const Value *value, const AttrList *attrs) {
+  const char *layout = attr_string(attrs, "mhlo.layout_mode", "default");
+  if (!strcmp(layout, "default") || !strcmp(layout, "auto") ||
+      !strcmp(layout, row_major_text(value->shape.rank).text)) {
+    return NULL;
+  }
+  return FAIL(ERR_UNIMPLEMENTED,
+              "%s %d, %s, asks for the layout %s, but tpusim chooses layouts itself; leave it out, "
+              "or use Layout.AUTO",
+              noun, index, shape_text(&value->shape).text, layout);
+}
+
+typedef struct {
+  Arena *arena;
+  Bytes stablehlo;
+} Requests;
+
+static Error *check_requests(void *context) {
+  const Requests *job = context;
+  const Function *entry =
+      read_module(job->arena, "<jax>", job->stablehlo.data, job->stablehlo.size)->entry;
+  if (!entry) return NULL;
+  const Region *body = entry->body;
+  for (int i = 0; i < body->arguments.count; i++) {
+    TRY(check_layout("argument", i, body->arguments.items[i], &entry->argument_attrs.items[i]));
+  }
+  for (int i = 0; i < body->last->operands.count; i++) {
+    const AttrList *attrs = &entry->result_attrs.items[i];
+    TRY(check_layout("result", i, ir_operand(body->last, i), attrs));
+    if (strcmp(attr_string(attrs, "mhlo.memory_kind", ""), "unpinned_host") != 0) continue;
+    return FAIL(
+        ERR_UNIMPLEMENTED,
+        "result %d cannot lie in unpinned_host memory; use pinned_host, and then jax.device_put",
+        i);
+  }
+  return NULL;
+}
+
+static bool mentions(Bytes bytes, const char *word) {
+  return memmem(bytes.data, bytes.size, word, strlen(word));
+}
+
+Error *pjrt_check_port_requests(Bytes stablehlo) {
+  // Few programs ask for either, and only those are read twice.
+  if (!mentions(stablehlo, "mhlo.layout_mode") && !mentions(stablehlo, "unpinned_host"))
+    return NULL;
+  Requests job = {arena_create(), stablehlo};
+  Error *error = job.arena ? arena_guard(job.arena, check_requests, &job) : error_out_of_memory();
+  arena_destroy(job.arena);
+  return error;
 }
 
 static PortTable describe(const PjrtExecutable *executable, const Port *ports, int count) {
@@ -166,11 +236,7 @@ static PjrtError *layout_destroy(LayoutArgs *args) {
 
 static PjrtError *layout_serialize(LayoutBytesArgs *args) {
   Text text = {0};
-  text_puts(&text, "{");
-  for (int dim = *(const int *)args->layout - 1; dim >= 0; dim--) {
-    text_printf(&text, dim ? "%d," : "%d", dim);
-  }
-  text_puts(&text, "}");
+  text_puts(&text, row_major_text(*(const int *)args->layout).text);
   return pjrt_error_wrap(pjrt_give(&text, &args->bytes));
 }
 

@@ -10,6 +10,7 @@ import pytest
 from jax import lax
 from jax.experimental import io_callback, pallas, serialize_executable, topologies
 from jax.experimental.compute_on import compute_on
+from jax.experimental.layout import Format, Layout
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, SingleDeviceSharding
 from jax.sharding import PartitionSpec as P
 
@@ -43,6 +44,21 @@ def test_strided_arrays_reach_another_device_and_come_back(dtype):
 def test_too_many_dimensions_are_refused():
     with pytest.raises(jax.errors.JaxRuntimeError, match="limit is 16"):
         jax.device_put(np.zeros((1,) * 17))
+
+
+def test_a_layout_or_a_memory_that_a_program_cannot_have_is_named():
+    x, home = np.ones((2, 3), np.float32), SingleDeviceSharding(jax.devices()[0])
+    for placement, words in [
+        ({"in_shardings": Format(Layout((1, 0)), home)}, "argument 0.*layout {0,1}"),
+        ({"out_shardings": Format(Layout((0, 1), ((8, 128),)), home)}, "result 0.*layout"),
+        ({"out_shardings": home.with_memory_kind("unpinned_host")}, "use pinned_host"),
+    ]:
+        with pytest.raises(jax.errors.JaxRuntimeError, match=words):
+            jax.jit(jnp.negative, **placement)(x)
+    for layout in (Layout((0, 1)), Layout.AUTO):
+        np.testing.assert_array_equal(
+            jax.jit(jnp.negative, out_shardings=Format(layout, home))(x), -x
+        )
 
 
 def test_a_result_s_sharding_is_propagated():
