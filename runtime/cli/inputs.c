@@ -61,7 +61,6 @@ static Error *place(Job *job, int parameter, int index, Storage *storage) {
 
 static Error *place_parts(Job *job, int parameter, Storage *all, bool is_dealt) {
   const Port *port = &job->entry->parameters.items[parameter];
-  TRY(port_check_reduced(port));
   int partitions = job->program->partitions;
   for (int index = 0; index < job->device_count; index++) {
     if (!is_dealt && !port_is_split(port)) {

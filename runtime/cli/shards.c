@@ -13,14 +13,6 @@ static int copies_alike(const Placement *placement) {
   return placement->copies / MAX(placement->summands, 1);
 }
 
-Error *port_check_reduced(const Port *port) {
-  if (port->placement.summands <= 1) return NULL;
-  return FAIL(ERR_UNIMPLEMENTED,
-              "%s has an unreduced sharding, which the command cannot read or write; run the "
-              "program from JAX",
-              shape_text(&port->global_shape).text);
-}
-
 // Its index in the placement's list, or -1.
 static int64_t position_of(const Port *port, int partition) {
   const Placement *placement = &port->placement;

@@ -4,10 +4,8 @@
 
 bool port_is_split(const Port *port);
 
-// Fails for a port whose whole array is a sum over partitions.
-MUST_CHECK Error *port_check_reduced(const Port *port);
-
 // Each copies the elements that the shard and the whole array share; a last shard may be padded.
+// Both write to zeroed memory, as the shards of an unreduced port are summands.
 void shard_extract(const Port *port, int partition, const void *whole, void *shard);
 void shard_insert(const Port *port, int partition, const void *shard, void *whole);
 

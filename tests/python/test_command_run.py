@@ -174,6 +174,23 @@ def test_sharded_arguments_and_results_are_whole(tmp_path):
         np.testing.assert_array_equal(files[f"output_{index}"], expected, strict=True)
 
 
+def test_unreduced_arguments_and_results_are_their_sums(tmp_path):
+    mesh = jax.make_mesh((2, 2, 2), ("x", "y", "z"))
+    partial = PartitionSpec("y", unreduced={"x"})
+    a = np.arange(16.0, dtype="f").reshape(4, 4)
+    shapes = [
+        jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=NamedSharding(mesh, spec))
+        for spec in (PartitionSpec("y", "x"), PartitionSpec("x"), partial)
+    ]
+    with jax.set_mesh(mesh):
+        program = command.export(
+            tmp_path, lambda a, b, c: jnp.dot(a, b, out_sharding=partial) + c, *shapes
+        )
+    files, summary = command.run(program, [a, a + 1, a + 2], "--numerics", "ieee")
+    assert summary["collectives"] == {}
+    np.testing.assert_array_equal(files["output_0"], a @ (a + 1) + a + 2, strict=True)
+
+
 ECHO = """
 func.func @main(%n: tensor<i32>) {
   %zero = stablehlo.constant dense<0> : tensor<i32>
