@@ -245,14 +245,20 @@ static void record_compilation(TpusimExecutable *executable) {
   trace_write(client->host.trace, &event, 1);
 }
 
-static Error *check_counts(const char *path, const Program *program,
-                           const CompileOptions *options) {
-  if ((!options->replicas || options->replicas == program->replicas) &&
-      (!options->partitions || options->partitions == program->partitions)) {
-    return NULL;
+static Error *check_fixed_options(const char *path, const Program *program,
+                                  const CompileOptions *options) {
+  if ((options->replicas && options->replicas != program->replicas) ||
+      (options->partitions && options->partitions != program->partitions)) {
+    return FAIL(ERR_INVALID, "%s: it was compiled for %d replicas of %d partitions, which is fixed",
+                path, program->replicas, program->partitions);
   }
-  return FAIL(ERR_INVALID, "%s: it was compiled for %d replicas of %d partitions, which is fixed",
-              path, program->replicas, program->partitions);
+  size_t id_bytes = (size_t)program_device_count(program) * sizeof(int);
+  if (options->device_ids && memcmp(options->device_ids, program->device_ids, id_bytes) != 0) {
+    return FAIL(ERR_INVALID, "%s: it was compiled for other devices; name them at the launch",
+                path);
+  }
+  if (options->entry) return FAIL(ERR_INVALID, "%s: it is compiled, so its entry is fixed", path);
+  return NULL;
 }
 
 Error *executable_compile(TpusimClient *client, const char *path, const void *source, size_t size,
@@ -267,7 +273,7 @@ Error *executable_compile(TpusimClient *client, const char *path, const void *so
   bool compiles = !program;
   if (compiles) TRY(compile_stablehlo(path, source, size, &options, &program));
   Error *error = compiles ? error_prefix(verify_program(program), "%s: a bug in the compiler", path)
-                          : check_counts(path, program, &options);
+                          : check_fixed_options(path, program, &options);
   if (error) {
     program_destroy(program);
     return error;

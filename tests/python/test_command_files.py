@@ -73,6 +73,12 @@ def test_a_wrong_input_is_named(tmp_path):
         assert words in command.call("run", program, "--input", given, status=1).stderr
 
 
+def test_an_executable_refuses_options_that_it_cannot_follow():
+    executable = command.ROOT / "tests/compat/program-v2.elf"
+    for words in (["--entry", "other"], ["--replicas", 7]):
+        assert "fixed" in command.call("run", executable, *words, status=1).stderr
+
+
 def test_wrong_usage_has_status_2(tmp_path):
     program = command.identity(tmp_path, "f32")
     for words in [
