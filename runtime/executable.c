@@ -3,9 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/util.h"
+#include "compiler/read/reader.h"
 #include "isa/assembly.h"
 #include "isa/elf.h"
 #include "isa/host_ops.h"
@@ -206,6 +208,13 @@ void tpusim_executable_release(TpusimExecutable *executable) {
   free(executable);
 }
 
+Error *program_read_file(const char *path, Text *out) {
+  struct stat status;
+  if (stat(path, &status) != 0 || status.st_size <= MAX_PROGRAM_BYTES) return file_read(path, out);
+  return FAIL(ERR_EXHAUSTED, "%s: the program is over the limit of %d GiB", path,
+              (int)(MAX_PROGRAM_BYTES >> 30));
+}
+
 Error *program_load(const char *path, const void *source, size_t size, Program **out_program) {
   *out_program = NULL;
   if (elf_has_magic(source, size)) return elf_to_program(path, source, size, out_program);
@@ -308,7 +317,7 @@ TpusimError *tpusim_compile_file(TpusimClient *client, const char *path,
                                  const TpusimCompileOptions *options,
                                  TpusimExecutable **out_executable) {
   Text source = {0};
-  Error *error = file_read(path, &source);
+  Error *error = program_read_file(path, &source);
   if (!error) error = compile(client, path, source.data, source.size, options, out_executable);
   text_free(&source);
   return error;

@@ -39,6 +39,9 @@ void client_use_endless_infeed(TpusimClient *client);
 // tpusim_measure_end, giving the summary itself for the caller to destroy.
 MUST_CHECK Error *measurement_end(TpusimMeasurement *measurement, Summary **out_summary);
 
+// file_read, but a file past the limit for programs is refused unread.
+MUST_CHECK Error *program_read_file(const char *path, Text *out);
+
 // Loads an ELF file or assembly text. Leaves `out_program` NULL if `source` is neither.
 MUST_CHECK Error *program_load(const char *path, const void *source, size_t size,
                                Program **out_program);

@@ -1,6 +1,5 @@
 #include "runtime/cli/load.h"
 
-#include "base/file.h"
 #include "runtime/settings.h"
 
 const Flag compile_flags[] = {
@@ -59,7 +58,7 @@ Error *load_program(Arguments *arguments, TpusimClientOptions *options, TpusimCl
                     TpusimMeasurement **out_measurement, TpusimExecutable **out_executable) {
   TRY(client_options_from_flags(arguments, options));
   Text source = {0};
-  Error *error = file_read(arguments->operands[0], &source);
+  Error *error = program_read_file(arguments->operands[0], &source);
   if (!error) {
     error = load_source(arguments, &source, options, out_client, out_measurement, out_executable);
   }

@@ -93,7 +93,7 @@ static Error *run_source(Tester *tester, Text *source) {
 static Error *run_file(Tester *tester, const char *path) {
   tester->module.path = path;
   Text source = {0};
-  Error *error = file_read(path, &source);
+  Error *error = program_read_file(path, &source);
   if (!error) error = run_source(tester, &source);
   text_free(&source);
   return error;

@@ -57,7 +57,7 @@ const Command compile_command = {
 
 static Error *read_ready_made(const char *path, Program **out_program) {
   Text source = {0};
-  Error *error = file_read(path, &source);
+  Error *error = program_read_file(path, &source);
   if (!error) error = program_load(path, text_string(&source), source.size, out_program);
   text_free(&source);
   if (error || *out_program) return error;
