@@ -268,6 +268,19 @@ def test_a_full_disk_leaves_the_old_output(tmp_path):
     assert "/dev/full" in command.call("run", program, "--trace", "/dev/full", status=1).stderr
 
 
+def test_a_kill_in_mid_write_leaves_the_old_output_or_the_new(tmp_path):
+    program, old = iota(tmp_path, 2**24), command.write(tmp_path, "old", "output_0.npy")
+    with subprocess.Popen([command.PATH, "run", program, "--out", tmp_path]) as process:
+        while (
+            process.poll() is None
+            and len(list(tmp_path.iterdir())) == 2
+            and old.stat().st_size == 3
+        ):
+            pass
+        process.kill()
+    assert old.read_bytes() == b"old" or np.load(old)[-1] == 2**24 - 1
+
+
 def test_a_failed_summary_write_is_reported(tmp_path):
     program = command.write(
         tmp_path,

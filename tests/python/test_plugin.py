@@ -285,6 +285,41 @@ def test_without_a_target_jax_is_left_alone_and_estimates_work(run_python):
     assert done.stdout == "True\ncpu\n" and "set TPUSIM_TARGET" in done.stderr
 
 
+def test_a_locale_with_decimal_commas_changes_nothing(run_python, tmp_path):
+    subprocess.run(["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de"], check=True)
+    (tmp_path / "chip.ini").write_text("[CHIP]\nBase = V5E\n[Memory]\nHBM_GBPS = 600.5\n")
+    (tmp_path / "half.mlir").write_text(
+        """func.func @main() -> tensor<f32> {
+          %x = stablehlo.constant dense<0.5> : tensor<f32>
+          return %x : tensor<f32>
+        }"""
+    )
+    script = """
+        import ctypes, locale, sys, jax, tpusim
+        from tpusim import _library
+        locale.setlocale(locale.LC_NUMERIC, sys.argv[1])
+        print(locale.localeconv()["decimal_point"])
+        with tpusim.measure() as run:
+            tpusim.print("{} {:.2f}", tpusim.strings.to_number("1.25"), 0.5)
+        print(run.summary)
+        library, client = _library._load(), ctypes.c_void_p(_library.client())
+        executable, text = ctypes.c_void_p(), ctypes.c_char_p()
+        library.tpusim_compile_file(client, sys.argv[2].encode(), None, ctypes.byref(executable))
+        library.tpusim_executable_disassemble(executable, ctypes.byref(text))
+        print(text.value.decode())
+    """
+    variables = {
+        "LOCPATH": tmp_path,
+        "TPUSIM_CHIP": tmp_path / "chip.ini",
+        "TPUSIM_HOST_TIME": "model",
+        "TPUSIM_TIME_LIMIT_US": "1000000.5",
+    }
+    plain, german = (
+        run_python(script, name, tmp_path / "half.mlir", **variables).stdout for name in ("C", "de")
+    )
+    assert plain.startswith(".\n1.25 0.50\n") and german == "," + plain[1:]
+
+
 def test_a_bad_target_is_an_error_and_no_fallback(run_python):
     done = run_python("import jax; jax.devices()", check=False, TPUSIM_TARGET="v9z-8")
     assert done.returncode == 1 and "v9z" in done.stderr
