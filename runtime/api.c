@@ -13,7 +13,7 @@ _Static_assert(sizeof(TpusimShape) == sizeof(Shape) &&
                    offsetof(TpusimShape, dims) == offsetof(Shape, dims),
                "shapes must agree");
 
-// An hour. The clock counts picoseconds in 64 bits, and so lasts about 100 days.
+// An hour. The clock ends at 2^62 ps, after 53 days.
 #define MAX_DURATION_US 3.6e9
 
 const char *tpusim_version(void) { return TPUSIM_VERSION; }

@@ -18,9 +18,9 @@ def blocks(page, language):
 
 
 def is_runnable(block):
-    """Whether it uses the product on the examples, and neither installs nor builds anything."""
-    uses_product = re.search(r"^(build/)?tpusim |python examples/", block, re.MULTILINE)
-    return uses_product and not re.search(r"\./dev|pip |pytest|^cc ", block, re.MULTILINE)
+    """Whether it uses the product on the examples, and neither installs nor builds it."""
+    uses_product = re.search(r"^(build/)?tpusim |python examples/|^cc ", block, re.MULTILINE)
+    return uses_product and not re.search(r"\./dev|pip |pytest", block, re.MULTILINE)
 
 
 def scripts(page):
@@ -37,6 +37,7 @@ def scripts(page):
 def test_the_examples_of_a_page_run(page, tmp_path):
     shutil.copytree(command.ROOT / "examples", tmp_path / "examples")
     (tmp_path / "build").symlink_to(command.PATH.parent)
+    (tmp_path / "runtime").symlink_to(command.ROOT / "runtime")
     path = [command.PATH.parent, Path(sys.executable).parent, os.environ["PATH"]]
     environment = os.environ | {
         "PATH": os.pathsep.join(map(str, path)),
