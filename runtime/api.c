@@ -38,12 +38,12 @@ Error *options_read(const void *given, void *out, size_t out_size) {
   if (!given) return NULL;
   size_t size = *(const size_t *)given;
   if (size < sizeof size) return FAIL(ERR_INVALID, "options must start with their own size");
+  memcpy(out, given, MIN(size, out_size));
   for (size_t i = out_size; i < size; i++) {
     if (((const char *)given)[i]) {
       return FAIL(ERR_UNIMPLEMENTED, "an option is set that tpusim " TPUSIM_VERSION " lacks");
     }
   }
-  memcpy(out, given, MIN(size, out_size));
   return NULL;
 }
 

@@ -2,7 +2,8 @@
 #pragma once
 #include "runtime/internal.h"
 
-// Copies a sized struct of options, of any version, over the zeroed `out`.
+// Copies a sized struct of options, of any version, over the zeroed `out`, even if it then fails
+// for an option that this version lacks.
 MUST_CHECK Error *options_read(const void *given, void *out, size_t out_size);
 
 MUST_CHECK Error *shape_check(const TpusimShape *shape);

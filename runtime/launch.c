@@ -381,13 +381,13 @@ TpusimError *tpusim_launch(TpusimExecutable *executable, TpusimBuffer *const *ar
                            const TpusimLaunchOptions *given, TpusimBuffer **out_results,
                            TpusimEvent **out_done) {
   TpusimLaunchOptions options = {0};
-  TRY(options_read(given, &options, sizeof options));
-  LaunchTask *launch = allocate(executable, &options);
+  Error *error = options_read(given, &options, sizeof options);
+  LaunchTask *launch = error ? NULL : allocate(executable, &options);
   if (!launch) {
     if (options.release_channel_context) options.release_channel_context(options.channel_context);
-    return error_out_of_memory();
+    return error ? error : error_out_of_memory();
   }
-  Error *error = start(launch, options.summary_writer, arguments, out_results, out_done);
+  error = start(launch, options.summary_writer, arguments, out_results, out_done);
   if (error) destroy(&launch->task);
   return error;
 }

@@ -121,6 +121,27 @@ Test(buffers, options_of_older_and_newer_headers_are_read_by_their_size) {
   }
 }
 
+static void count_release(void *count) { ++*(int *)count; }
+
+Test(buffers, a_refused_launch_releases_its_channel_context_once) {
+  TpusimClient *client = api_client((TpusimClientOptions){0});
+  TpusimExecutable *increment = api_compile(client, 1, ADD("%y", "%x", "%one"));
+  for (int is_newer = 0; is_newer < 2; is_newer++) {
+    int releases = 0;
+    struct {
+      TpusimLaunchOptions known;
+      int64_t unknown;
+    } options = {
+        {sizeof options, .channel_context = &releases, .release_channel_context = count_release},
+        is_newer};
+    expect_error(tpusim_launch(increment, NULL, &options.known, NULL, NULL),
+                 is_newer ? TPUSIM_UNIMPLEMENTED : TPUSIM_INVALID_ARGUMENT, "lacks");
+    cr_expect_eq(releases, 1);
+  }
+  tpusim_executable_release(increment);
+  tpusim_client_release(client);
+}
+
 Test(buffers, a_serialised_executable_runs_on_its_own_kind_of_chip_alone) {
   TpusimClient *client = api_client((TpusimClientOptions){0});
   TpusimClient *other = api_client((TpusimClientOptions){.target = "v4-8"});
