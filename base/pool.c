@@ -9,6 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/computer.h"
+
 // Waking a thread takes tens of microseconds, which is as long as many loops. So a thread with
 // nothing to do polls for this long before it sleeps.
 enum { SPIN_NS = 100000, MAX_THREADS = 1024, STACK_BYTES = 8 << 20 };
@@ -125,16 +127,11 @@ static void start_threads(Pool *pool) {
   pthread_attr_destroy(&attributes);
 }
 
-static int processor_count(void) {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-}
-
 Error *pool_create(int thread_count, Pool **out_pool) {
   if (thread_count < 0 || thread_count > MAX_THREADS) {
     return FAIL(ERR_INVALID, "cannot use %d threads (the limit is %d)", thread_count, MAX_THREADS);
   }
-  if (!thread_count) thread_count = processor_count();
+  if (!thread_count) thread_count = computer_processor_count();
   Pool *pool = calloc(1, sizeof(Pool) + (size_t)thread_count * sizeof(pthread_t));
   if (!pool) return error_out_of_memory();
   pool->thread_count = thread_count;

@@ -3,6 +3,8 @@
 #include "isa/program.h"
 #include "isa/target.h"
 
+#define MAX_PROGRAM_BYTES (INT64_C(16) << 30)
+
 typedef struct {
   const Target *target;
   int replicas;           // 0: the module's own count, else 1.

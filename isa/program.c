@@ -16,11 +16,6 @@ const MicroInfo micro_table[MICRO_COUNT] = {
 #undef MICRO
 };
 
-const char *const collective_kind_names[COLLECTIVE_KIND_COUNT] = {
-    "all_reduce", "all_gather",         "reduce_scatter",
-    "all_to_all", "collective_permute", "collective_broadcast",
-};
-
 int instruction_target(const Instruction *instruction) {
   const char *letters = isa_table[instruction->opcode].arguments, *target = strchr(letters, 't');
   return target ? (int)instruction->arguments[target - letters].constant : -1;

@@ -2,6 +2,7 @@
 // stores one, and the machine runs one. Once verified it is immutable, and threads may share it.
 #pragma once
 #include "base/arena.h"
+#include "base/collective.h"
 #include "base/shape.h"
 #include "isa/layout.h"
 #include "isa/micro.h"
@@ -116,19 +117,6 @@ typedef struct {
   int column;
   const char *scope;
 } Site;
-
-typedef enum {
-  COLLECTIVE_ALL_REDUCE,
-  COLLECTIVE_ALL_GATHER,
-  COLLECTIVE_REDUCE_SCATTER,
-  COLLECTIVE_ALL_TO_ALL,
-  COLLECTIVE_PERMUTE,
-  COLLECTIVE_BROADCAST,
-  COLLECTIVE_KIND_COUNT,
-} CollectiveKind;
-
-// "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute"...
-extern const char *const collective_kind_names[COLLECTIVE_KIND_COUNT];
 
 // Devices of one group meet at collective.begin, and send only to each other.
 typedef struct {

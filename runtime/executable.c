@@ -7,7 +7,6 @@
 
 #include "base/file.h"
 #include "base/util.h"
-#include "compiler/read/reader.h"
 #include "isa/assembly.h"
 #include "isa/elf.h"
 #include "isa/host_ops.h"

@@ -1,7 +1,5 @@
 #include "runtime/trace_program.h"
 
-_Static_assert((int)TRACE_COLLECTIVE_COUNT == COLLECTIVE_KIND_COUNT,
-               "traces number collectives alike");
 _Static_assert((int)TRACE_COLLECTIVE_SEQUENCER == SEQUENCER_COLLECTIVE,
                "traces number sequencers alike");
 

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "base/computer.h"
 #include "base/util.h"
 
 enum {
@@ -48,7 +48,7 @@ StoragePool *storage_pool_create(void) {
   if (!pool) return NULL;
   pthread_mutex_init(&pool->lock, NULL);
   pool->references = 1;
-  pool->host_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  pool->host_bytes = computer_memory_bytes();
   return pool;
 }
 

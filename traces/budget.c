@@ -51,7 +51,7 @@ static Error *read_limit(Budget *budget, const char *key, const json_t *value, b
 static Error *read_collectives(Budget *budget, json_t *object) {
   if (!json_is_object(object))
     return FAIL(ERR_INVALID, "\"collectives\" must be an object, as {\"all_reduce\": 1}");
-  for (int i = METRIC_TOTAL - TRACE_COLLECTIVE_COUNT; i < METRIC_TOTAL; i++) budget->limits[i] = 0;
+  for (int i = METRIC_TOTAL - COLLECTIVE_KIND_COUNT; i < METRIC_TOTAL; i++) budget->limits[i] = 0;
   const char *key = NULL;
   json_t *value = NULL;
   json_object_foreach(object, key, value) TRY(read_limit(budget, key, value, true));

@@ -3,6 +3,8 @@
 #pragma once
 #include <stdint.h>
 
+#include "base/collective.h"
+
 typedef enum {
   // A launch, from its caller's call to its completion. No device.
   TRACE_LAUNCH,
@@ -77,8 +79,7 @@ typedef enum {
 } TripPart;
 
 // Sequencers are numbered as in the instruction set: two cores, then the collective sequencer.
-// Collective kinds are too.
-enum { TRACE_SEQUENCER_COUNT = 3, TRACE_COLLECTIVE_SEQUENCER = 2, TRACE_COLLECTIVE_COUNT = 6 };
+enum { TRACE_SEQUENCER_COUNT = 3, TRACE_COLLECTIVE_SEQUENCER = 2 };
 enum { TRACE_NONE = -1, TRACE_VALUE_COUNT = 7, TRACE_MAX_DEVICES = 1 << 16 };
 
 // The compute and wait events of one sequencer are written in the order of their starts. No other

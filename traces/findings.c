@@ -13,12 +13,7 @@
 #define MIN_SAVING_SHARE 0.02
 #define MIN_PADDING_SHARE 0.2
 
-enum {
-  MIN_LAUNCHES = 8,
-  MIN_RECOMPILATIONS = 3,
-  MAX_LISTED_OPS = 4,
-  COLLECTIVE_ALL_GATHER_KIND = 1
-};
+enum { MIN_LAUNCHES = 8, MIN_RECOMPILATIONS = 3, MAX_LISTED_OPS = 4 };
 
 typedef struct {
   Finding finding;
@@ -116,7 +111,7 @@ static void find_late_replica(Search *search) {
   const char *message = arena_printf(
       search->arena, "A late replica: device %d keeps the others waiting for %s in %s (%s). %s",
       waiter->waited_for, time_text(late_ps).text, op_text(search, collective),
-      trace_collective_names[collective->collective->kind], why);
+      collective_kind_names[collective->collective->kind], why);
   add_finding(
       search,
       (Finding){
@@ -182,11 +177,11 @@ static void find_feed_stalls(Search *search, const OpStats *op) {
 
 static void find_exposed_collective(Search *search, const OpStats *op) {
   const CollectiveStats *stats = op->collective;
-  bool gathers = stats->kind == COLLECTIVE_ALL_GATHER_KIND;
+  bool gathers = stats->kind == COLLECTIVE_ALL_GATHER;
   const char *message = arena_printf(
       search->arena,
       "An exposed %s: %s moves %s from each device while nothing else runs, for %s in all.",
-      gathers ? "all-gather" : trace_collective_names[stats->kind], op_text(search, op),
+      gathers ? "all-gather" : collective_kind_names[stats->kind], op_text(search, op),
       bytes_text(ratio(stats->bytes, stats->count)).text, time_text(op->path_ps[BOUND_LINKS]).text);
   add_finding(
       search,

@@ -147,7 +147,7 @@ static void code_device(Codec *codec, SummaryDevice *device) {
   codec_int64(codec, &device->host_wait_ps);
   codec_int64(codec, &device->infeed_wait_ps);
   codec_int64(codec, &device->outfeed_wait_ps);
-  for (int i = 0; i < TRACE_COLLECTIVE_COUNT; i++) codec_int64(codec, &device->collectives[i]);
+  for (int i = 0; i < COLLECTIVE_KIND_COUNT; i++) codec_int64(codec, &device->collectives[i]);
 }
 
 void format_code_part(Codec *codec, SummaryPart *part) {

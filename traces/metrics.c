@@ -16,9 +16,9 @@ Metrics metrics_from_totals(const SummaryTotals *totals) {
       {"launches", METRIC_COUNT, .value = (double)totals->launches},
       {"compilations", METRIC_COUNT, .budgeted = true, (double)totals->compilations},
   }};
-  for (int kind = 0; kind < TRACE_COLLECTIVE_COUNT; kind++)
-    metrics.items[METRIC_TOTAL - TRACE_COLLECTIVE_COUNT + kind] = (Metric){
-        trace_collective_names[kind], METRIC_COUNT, true, true, (double)totals->collectives[kind]};
+  for (int kind = 0; kind < COLLECTIVE_KIND_COUNT; kind++)
+    metrics.items[METRIC_TOTAL - COLLECTIVE_KIND_COUNT + kind] = (Metric){
+        collective_kind_names[kind], METRIC_COUNT, true, true, (double)totals->collectives[kind]};
   return metrics;
 }
 

@@ -5,9 +5,6 @@
 
 #include "base/util.h"
 
-const char *const trace_collective_names[TRACE_COLLECTIVE_COUNT] = {
-    "all_reduce", "all_gather",         "reduce_scatter",
-    "all_to_all", "collective_permute", "collective_broadcast"};
 const char *const trip_part_names[TRIP_PART_COUNT] = {"queue", "copy_out", "wake_up",
                                                       "host_compute", "copy_back"};
 
@@ -31,8 +28,8 @@ const TraceKindInfo trace_kinds[TRACE_KIND_COUNT] = {
     [TRACE_WAIT] = {"wait", TRACE_CAUSE_COUNT, kCauses, 0, {NULL}},
     [TRACE_LINK] = {"link", 1, NULL, 2, {"bytes", "peer"}},
     [TRACE_COLLECTIVE] = {"collective",
-                          TRACE_COLLECTIVE_COUNT,
-                          trace_collective_names,
+                          COLLECTIVE_KIND_COUNT,
+                          collective_kind_names,
                           4,
                           {"bytes", "late_ps", "last_device", "group_size"}},
     [TRACE_ROUND_TRIP] = {"round trip",

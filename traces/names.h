@@ -11,7 +11,6 @@ typedef struct {
 } TraceKindInfo;
 
 extern const TraceKindInfo trace_kinds[TRACE_KIND_COUNT];
-extern const char *const trace_collective_names[TRACE_COLLECTIVE_COUNT];
 extern const char *const trip_part_names[TRIP_PART_COUNT];
 
 // Three significant digits and a unit. Use as time_text(ps).text, within one expression.

@@ -49,7 +49,7 @@ static json_t *collective_json(const Analysis *analysis, const OpStats *op) {
   const CollectiveStats *stats = op->collective;
   double devices = analysis->totals.devices;
   json_t *object = place_json(analysis, op->op);
-  json_put(&object, "kind", json_string(trace_collective_names[stats->kind]));
+  json_put(&object, "kind", json_string(collective_kind_names[stats->kind]));
   json_put(&object, "runs", json_from_count(ratio(stats->count, devices)));
   json_put(&object, "bytes", json_from_count(ratio(stats->bytes, stats->count)));
   json_put(&object, "exposed_us", json_microseconds(analysis_exposed_ps(analysis, op)));

@@ -107,7 +107,7 @@ static void put_collectives(const Analysis *analysis, int top, Text *out) {
     if (!count)
       COLUMNS_ADD(&columns, "kind", "runs", "size", "exposed", "hidden", "late peers", "source");
     if (count++ >= top) continue;
-    COLUMNS_ADD(&columns, trace_collective_names[stats->kind],
+    COLUMNS_ADD(&columns, collective_kind_names[stats->kind],
                 count_text(ratio(stats->count, devices)).text,
                 bytes_text(ratio(stats->bytes, stats->count)).text,
                 time_text(analysis_exposed_ps(analysis, op)).text,

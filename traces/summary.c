@@ -21,7 +21,7 @@ typedef struct {
   int64_t host_wait_ps;
   int64_t infeed_wait_ps;
   int64_t outfeed_wait_ps;
-  int64_t collectives[TRACE_COLLECTIVE_COUNT];
+  int64_t collectives[COLLECTIVE_KIND_COUNT];
 } DeviceTotals;
 
 struct Summary {
@@ -108,7 +108,7 @@ static void add_device(Summary *summary, const SummaryDevice *part) {
   totals->host_wait_ps = MAX(totals->host_wait_ps, device->host_wait_ps);
   totals->infeed_wait_ps = MAX(totals->infeed_wait_ps, device->infeed_wait_ps);
   totals->outfeed_wait_ps = MAX(totals->outfeed_wait_ps, device->outfeed_wait_ps);
-  for (int kind = 0; kind < TRACE_COLLECTIVE_COUNT; kind++) {
+  for (int kind = 0; kind < COLLECTIVE_KIND_COUNT; kind++) {
     add_to(&device->collectives[kind], part->collectives[kind]);
     totals->collectives[kind] = MAX(totals->collectives[kind], device->collectives[kind]);
   }
@@ -176,9 +176,9 @@ json_t *summary_json(const Summary *summary) {
   if (summary->failed) return NULL;
   SummaryTotals totals = summary_totals(summary);
   json_t *collectives = json_object(), *warnings = json_array();
-  for (int kind = 0; kind < TRACE_COLLECTIVE_COUNT; kind++)
+  for (int kind = 0; kind < COLLECTIVE_KIND_COUNT; kind++)
     if (totals.collectives[kind])
-      json_put(&collectives, trace_collective_names[kind], json_integer(totals.collectives[kind]));
+      json_put(&collectives, collective_kind_names[kind], json_integer(totals.collectives[kind]));
   for (int i = 0; i < totals.warning_count; i++) {
     const TraceWarning *warning = &totals.warnings[i];
     json_push(&warnings, json_pack("{so so so}", "kind", json_from_text(warning->kind), "message",
@@ -212,10 +212,10 @@ Error *summary_to_json(const Summary *summary, Text *out) {
 
 static void put_collectives(const SummaryTotals *totals, Text *out) {
   const char *lead = "collectives     ";
-  for (int kind = 0; kind < TRACE_COLLECTIVE_COUNT; kind++) {
+  for (int kind = 0; kind < COLLECTIVE_KIND_COUNT; kind++) {
     if (!totals->collectives[kind]) continue;
     text_printf(out, "%s%s %s", lead, count_text((double)totals->collectives[kind]).text,
-                trace_collective_names[kind]);
+                collective_kind_names[kind]);
     lead = ", ";
   }
   if (*lead == ',') text_printf(out, "; %s over ICI\n", bytes_text(totals->ici_bytes).text);

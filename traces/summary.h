@@ -20,7 +20,7 @@ typedef struct {
   int64_t host_wait_ps;
   int64_t infeed_wait_ps;
   int64_t outfeed_wait_ps;
-  int64_t collectives[TRACE_COLLECTIVE_COUNT];  // By CollectiveKind.
+  int64_t collectives[COLLECTIVE_KIND_COUNT];  // By CollectiveKind.
 } SummaryDevice;
 
 // A part with end_ps == 0, such as a compilation, takes no time.
@@ -52,7 +52,7 @@ typedef struct {
   int64_t host_wait_ps;
   int64_t infeed_wait_ps;
   int64_t outfeed_wait_ps;
-  int64_t collectives[TRACE_COLLECTIVE_COUNT];
+  int64_t collectives[COLLECTIVE_KIND_COUNT];
   double ici_bytes;
   int64_t launches;
   int64_t compilations;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "compiler/compile.h"
 #include "compiler/pipeline.h"
 #include "compiler/read/reader.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "compiler/ir/ir.h"
 
-// docs/stablehlo.md states these.
+// docs/limits.md states these.
 enum {
   MAX_NESTING = 100,  // Of regions, attributes and types.
   MAX_LOCATION_NESTING = 1000,
@@ -11,7 +11,6 @@ enum {
   MAX_TUPLE_PARTS = 1 << 16,
 };
 #define BYTECODE_MAGIC "ML\xefR"
-#define MAX_PROGRAM_BYTES (INT64_C(16) << 30)
 
 typedef struct {
   Shape shape;             // A token, for a tuple.

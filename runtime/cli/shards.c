@@ -13,22 +13,18 @@ static int copies_alike(const Placement *placement) {
   return placement->copies / MAX(placement->summands, 1);
 }
 
-// Its index in the placement's list, or -1.
+// Its index in the placement's list, which has every partition.
 static int64_t position_of(const Port *port, int partition) {
   const Placement *placement = &port->placement;
   if (!placement->partitions) return partition;
-  int64_t count = placement->copies;
-  for (int dim = 0; dim < port->shape.rank; dim++) count *= placement->tiles[dim];
-  for (int64_t i = 0; i < count; i++) {
-    if (placement->partitions[i] == partition) return i;
-  }
-  return -1;
+  int64_t position = 0;
+  while (placement->partitions[position] != partition) position++;
+  return position;
 }
 
 bool shard_is_first_copy(const Port *port, int partition) {
   if (!port->placement.partitions) return partition == 0;
-  int64_t position = position_of(port, partition);
-  return position >= 0 && position % copies_alike(&port->placement) == 0;
+  return position_of(port, partition) % copies_alike(&port->placement) == 0;
 }
 
 typedef struct {
@@ -69,7 +65,6 @@ static void copy_box(const Box *box, int dim, const char *from, char *to) {
 static void copy_shard(const Port *port, int partition, bool from_whole, const char *from,
                        char *to) {
   int64_t position = position_of(port, partition);
-  if (position < 0) return;
   // Of an array that is a sum over devices, the first summand gets it all and the others zeros.
   bool is_sum = port->placement.summands > 1;
   if (is_sum && from_whole && position % port->placement.copies >= copies_alike(&port->placement))

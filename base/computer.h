@@ -1,0 +1,15 @@
+// base/computer.h: how much of this computer the process may use, also inside a container.
+#pragma once
+#include <stdint.h>
+
+int64_t computer_memory_bytes(void);
+int computer_processor_count(void);
+
+// What the control groups allow; INT64_MAX where they set no limit.
+typedef struct {
+  int64_t memory_bytes;
+  int64_t processors;
+} GroupLimits;
+
+// `membership` is a file like /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup.
+GroupLimits computer_group_limits(const char *membership, const char *mount);
