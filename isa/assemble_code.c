@@ -28,10 +28,9 @@ static Scalar read_scalar(Scanner *scanner) {
   return scalar;
 }
 
-static int read_flags(Scanner *scanner, const char *const *names) {
+static int read_flags(Scanner *scanner, const char *const *names, int count) {
   int flags = 0;
-  while (scan_accept(scanner, "!"))
-    flags |= 1 << scan_choice(scanner, names, FLAG_NAME_COUNT, "a flag");
+  while (scan_accept(scanner, "!")) flags |= 1 << scan_choice(scanner, names, count, "a flag");
   return flags;
 }
 
@@ -93,7 +92,7 @@ static WrittenOperand read_operand(Assembler *assembler) {
     operand->strides = ARENA_COPY(assembler->arena, int64_t, strides, count);
     written.stride_count = count;
   }
-  operand->flags = read_flags(scanner, operand_flag_names);
+  operand->flags = read_flags(scanner, operand_flag_names, OPERAND_FLAG_COUNT);
   return written;
 }
 
@@ -172,7 +171,8 @@ void assemble_instruction(Assembler *assembler, Word mnemonic) {
     scan_fail(scanner, mnemonic.position, "unknown instruction `%.*s`", (int)mnemonic.length,
               mnemonic.text);
   const InstructionInfo *info = &isa_table[code];
-  Instruction instruction = {.opcode = code, .flags = read_flags(scanner, instruction_flag_names)};
+  Instruction instruction = {
+      .opcode = code, .flags = read_flags(scanner, instruction_flag_names, INSTRUCTION_FLAG_COUNT)};
   instruction.site = assembler_site(assembler, info->mnemonic);
   for (int i = 0; info->arguments[i]; i++) {
     if (i) scan_expect(scanner, ",");

@@ -7,8 +7,9 @@
 #include "isa/syntax.h"
 
 const char *const memory_space_names[SPACE_COUNT] = {"hbm", "vmem", "smem", "cmem", "host"};
-const char *const instruction_flag_names[FLAG_NAME_COUNT] = {"steers", "chained", "user"};
-const char *const operand_flag_names[FLAG_NAME_COUNT] = {"fresh", "last", "transposed"};
+const char *const instruction_flag_names[INSTRUCTION_FLAG_COUNT] = {"steers", "chained", "user",
+                                                                    "dot"};
+const char *const operand_flag_names[OPERAND_FLAG_COUNT] = {"fresh", "last", "transposed"};
 
 // Constants with more elements are printed as bytes.
 enum { MAX_LISTED_VALUES = 64 };
@@ -64,7 +65,7 @@ static void put_scalar(Text *out, Scalar scalar) {
 }
 
 static void put_flags(Text *out, int flags, const char *const *names) {
-  for (int bit = 0; bit < FLAG_NAME_COUNT; bit++)
+  for (int bit = 0; flags >> bit; bit++)
     if (flags >> bit & 1) text_printf(out, "!%s", names[bit]);
 }
 

@@ -89,6 +89,8 @@ enum {
   INSTRUCTION_CHAINED = 2,
   // On `loop`: a loop of the user's program, not of tiling.
   INSTRUCTION_USER_LOOP = 4,
+  // On `reduce`: it sums the products of a matmul, so each element counts as two FLOPs.
+  INSTRUCTION_DOT = 8,
 };
 
 // For cost, the last axis of map, reduce and sort lies on lanes and the one before on sublanes.

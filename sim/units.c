@@ -31,6 +31,12 @@ static int64_t extent_product(const int64_t *extents, int64_t first, int64_t end
 
 static int64_t saturate(double value) { return (int64_t)MIN(value, 0x1p62); }
 
+// The products of a matmul that the vector unit does in the resolved instruction.
+static int64_t vector_products(const Run *run, const Instruction *instruction) {
+  if (instruction->opcode != ISA_REDUCE || !(instruction->flags & INSTRUCTION_DOT)) return 0;
+  return extent_product(run->accesses[0].region.extents, 0, instruction->rank);
+}
+
 static void trace_compute(Run *run, const Sequencer *sequencer, const Timing *timing,
                           int64_t end_ps) {
   const Instruction *instruction = current_instruction(run, sequencer);
@@ -49,6 +55,7 @@ static void trace_compute(Run *run, const Sequencer *sequencer, const Timing *ti
     event->compute.depth = extent_product(extents, contracted, instruction->rank);
   } else {
     event->detail = timing->unit == UNIT_XLU ? TRACE_XLU : TRACE_VPU;
+    event->compute.depth = vector_products(run, instruction);
   }
 }
 
@@ -79,6 +86,9 @@ Error *units_compute(Run *run, Sequencer *sequencer) {
   TRY(values_execute(run, sequencer));
   if (run->tracing && !is_load) trace_compute(run, sequencer, timing, end_ps);
   if (instruction->opcode == ISA_MATMUL) sequencer->device->tally.flops += timing->flops;
+  if (instruction->flags & INSTRUCTION_DOT) {
+    sequencer->device->tally.flops += 2 * (double)vector_products(run, instruction);
+  }
   sequencer->now_ps = end_ps;
   sequencer->pc++;
   return NULL;

@@ -71,6 +71,7 @@ static void count_compute(const Occurrence *seen) {
   if (!event->sequencer) op->unit_ps[event->detail] += seen->weight * seen->length_ps;
   add_padded(event->detail == TRACE_MXU ? &op->flops : &op->vector_ops, seen->weight,
              event->compute.flops, event->compute.padded_flops);
+  op->matmul_flops += seen->weight * trace_matmul_flops(event);
   double waste = seen->weight * (double)(event->compute.padded_flops - event->compute.flops);
   if (event->detail != TRACE_MXU || waste <= op->tile_waste) return;
   op->tile_waste = waste;

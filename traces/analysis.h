@@ -46,7 +46,8 @@ typedef struct {
   // Sums over devices, on the path or not.
   double core_ps;  // The time of first cores, working or waiting.
   double unit_ps[TRACE_UNIT_COUNT];
-  Padded flops;  // On the MXU.
+  double matmul_flops;  // On any unit.
+  Padded flops;         // On the MXU.
   Padded vector_ops;
   Padded hbm_bytes;
   double hbm_read_bytes;  // With padding.

@@ -105,7 +105,7 @@ typedef struct {
       int64_t padded_flops;  // With the padding to the unit's size, for one pass.
       int64_t rows;          // Of a matmul's tile, like the next two; otherwise 0.
       int64_t columns;
-      int64_t depth;
+      int64_t depth;  // On another unit: the products of a matmul that it sums.
     } compute;
     struct {
       int64_t bytes;
@@ -135,3 +135,9 @@ typedef struct {
     } repeat;
   };
 } TraceEvent;
+
+// What a compute event adds to the summary's FLOPs.
+static inline double trace_matmul_flops(const TraceEvent *event) {
+  return event->detail == TRACE_MXU ? (double)event->compute.flops
+                                    : 2 * (double)event->compute.depth;
+}

@@ -112,8 +112,7 @@ static void note_unfinished(Pass *pass, const TraceEvent *event) {
     *device = (SummaryDevice){.device = event->device};
     VEC_PUSH(pass->trace->arena, &unfinished->touched, event->device);
   }
-  if (event->kind == TRACE_COMPUTE && event->detail == TRACE_MXU)
-    part->flops += (double)event->compute.flops;
+  if (event->kind == TRACE_COMPUTE) part->flops += trace_matmul_flops(event);
   if (event->kind == TRACE_LINK) part->ici_bytes += (double)event->link.bytes;
   if (event->kind == TRACE_COLLECTIVE) device->collectives[event->detail]++;
   part->host_round_trips += event->kind == TRACE_ROUND_TRIP;

@@ -36,7 +36,7 @@ static json_t *op_json(const Analysis *analysis, const OpStats *op) {
   json_put(&object, "detail", json_from_text(op->op->site->detail));
   json_put(&object, "time_us", json_microseconds(op->time_ps));
   json_put(&object, "bound", json_string(bound_names[op->bound]));
-  json_put(&object, "flops", json_from_count(op->flops.useful));
+  json_put(&object, "flops", json_from_count(op->matmul_flops));
   json_put(&object, "vector_ops", json_from_count(op->vector_ops.useful));
   json_put(&object, "hbm_bytes", json_from_count(op->hbm_bytes.padded));
   json_put(&object, "mxu_utilization", json_real(analysis_mxu_share(analysis, op)));

@@ -65,7 +65,7 @@ static void put_ops(const Analysis *analysis, int top, Text *out) {
               "computes");
   for (int i = 0; i < MIN(analysis->ranked.count, top); i++) {
     const OpStats *op = analysis->ranked.items[i];
-    double intensity = ratio(op->flops.useful, op->hbm_bytes.padded);
+    double intensity = ratio(op->matmul_flops, op->hbm_bytes.padded);
     COLUMNS_ADD(&columns, time_text(op->time_ps).text, share_of_run(analysis, op->time_ps).text,
                 bound_names[op->bound], share_or_dash(analysis_mxu_share(analysis, op)).text,
                 share_or_dash(analysis_hbm_share(analysis, op)).text,

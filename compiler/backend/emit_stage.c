@@ -144,6 +144,7 @@ static void set_arguments(Pipeline *pipeline, const Stage *stage, const AxisOrde
       break;
     case STAGE_REDUCE:
       instruction->opcode = ISA_REDUCE;
+      if (stage->sums_products) instruction->flags |= INSTRUCTION_DOT;
       arguments[0] = stage_formula(emitter, stage);
       arguments[1] = stage_region(emitter, stage);
       arguments[2] = scalar_constant(reorder(order, stage->reduced));

@@ -47,6 +47,7 @@ static void lower_reduce(Lowering *lowering, Block *block, const Op *op) {
   Stage fold = {.kind = STAGE_REDUCE,
                 .axes = axes_below(shape->rank),
                 .reduced = kernel->reduced,
+                .sums_products = attr_int(&op->attrs, "sums_products", 0),
                 .region = ir_region(op, 0)};
   VEC_PUSH(plan->arena, &kernel->stages, fold);
   const Access *walk = kernel_open_walk(plan, kernel, access_dense(NULL, shape));

@@ -106,8 +106,9 @@ typedef enum {
 typedef struct {
   StageKind kind;
   AxisSet axes;
-  AxisSet reduced;    // Reduced, contracted or sorted.
-  bool sets_initial;  // A map that starts the accumulators of the kernel's reduced axes.
+  AxisSet reduced;     // Reduced, contracted or sorted.
+  bool sets_initial;   // A map that starts the accumulators of the kernel's reduced axes.
+  bool sums_products;  // A reduce that stands for a dot.
   AccessList outputs;
   AccessList inputs;
   Formula formula;       // Of a map, or what a reduce folds.

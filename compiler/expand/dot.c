@@ -136,6 +136,7 @@ static Value *matrix_times_vector(Builder *b, Value *matrix, Value *vector, DotA
   }
   vector = build_broadcast(b, vector, shape_dims(&matrix->shape), dims_ints(&places));
   Value *sums = tensor_sum(b, mul(b, matrix, vector), axes.lhs_contracted);
+  attr_set_int(b->module, &sums->op->attrs, "sums_products", 1);
   Dims order = {0};
   for (int i = 0, next_free = axes.lhs_batch.count; i < rank_of(matrix); i++) {
     if (ints_find(axes.lhs_contracted, i) >= 0) continue;

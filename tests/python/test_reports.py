@@ -265,3 +265,17 @@ def test_the_tuning_guide_meets_the_findings_that_it_describes(run_python, tmp_p
     assert "1. padding at" in command("report", trace) and "260 is padded to 384" in " ".join(
         command("report", trace).split()
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_matrix_times_a_vector_counts_its_flops_on_either_unit(dtype, tmp_path):
+    shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape in ((3000, 2048), (2048,))]
+    program, trace = tmp_path / "product.mlir", tmp_path / "trace"
+    program.write_text(jax.jit(lambda a, x: jax.nn.relu(a @ x)).lower(*shapes).as_text())
+    command("run", program, "--timing-only", "--trace", trace)
+    report = json.loads(command("report", trace, "--json", "--full"))
+    assert report["flops"] == sum(op["flops"] for op in report["ops"]) == 2 * 3000 * 2048
+
+    mesh = jax.sharding.AbstractMesh((8,), ("x",), (jax.sharding.AxisType.Auto,))
+    split = shapes[0].update(sharding=jax.NamedSharding(mesh, jax.P(None, "x")))
+    assert tpusim.estimate(jax.numpy.matmul, split, shapes[1])["flops"] == report["flops"]
