@@ -8,15 +8,6 @@ void codec_fail(Codec *codec) {
   codec->at = codec->end;
 }
 
-void codec_int64(Codec *codec, int64_t *value) {
-  if (!codec->out) {
-    *value = codec_next(codec);
-    return;
-  }
-  uint8_t bytes[VARINT_MAX_BYTES];
-  text_append(codec->out, bytes, (size_t)(varint_put(bytes, *value) - bytes));
-}
-
 static void code_within(Codec *codec, int *value, int64_t low, int64_t high) {
   int64_t wide = codec->out ? *value : 0;
   codec_int64(codec, &wide);

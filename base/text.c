@@ -7,9 +7,8 @@
 
 #include "base/util.h"
 
-static bool reserve(Text *text, size_t more) {
+bool text_grow(Text *text, size_t more) {
   if (text->failed) return false;
-  if (text->capacity - text->size > more) return true;
   size_t capacity = MAX(2 * text->capacity, text->size + more + 64);
   char *data = realloc(text->data, capacity);
   if (!data) {
@@ -22,7 +21,7 @@ static bool reserve(Text *text, size_t more) {
 }
 
 void text_append(Text *text, const void *bytes, size_t size) {
-  if (!reserve(text, size)) return;
+  if (!text_reserve(text, size)) return;
   if (size) memcpy(text->data + text->size, bytes, size);
   text->size += size;
   text->data[text->size] = 0;
@@ -40,7 +39,7 @@ void text_printf(Text *text, const char *format, ...) {
   va_start(arguments, format);
   int length = vsnprintf(NULL, 0, format, arguments);
   va_end(arguments);
-  if (length >= 0 && reserve(text, (size_t)length)) {
+  if (length >= 0 && text_reserve(text, (size_t)length)) {
     va_start(arguments, format);
     text->size += (size_t)vsnprintf(text->data + text->size, (size_t)length + 1, format, arguments);
     va_end(arguments);

@@ -3,6 +3,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -12,6 +13,18 @@ typedef struct {
   size_t capacity;
   bool failed;
 } Text;
+
+// For writing in place: makes room for `more` bytes past the end, unless the text has failed.
+// text_end_at then takes in those that were written.
+bool text_grow(Text *text, size_t more);
+static inline bool text_reserve(Text *text, size_t more) {
+  return (!text->failed && text->capacity - text->size > more) || text_grow(text, more);
+}
+static inline uint8_t *text_end(const Text *text) { return (uint8_t *)text->data + text->size; }
+static inline void text_end_at(Text *text, uint8_t *end) {
+  text->size = (size_t)((char *)end - text->data);
+  *end = 0;
+}
 
 void text_append(Text *text, const void *bytes, size_t size);
 void text_puts(Text *text, const char *string);

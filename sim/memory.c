@@ -199,10 +199,18 @@ static bool is_whole(const BufferInfo *info, const Region *region) {
   return region->count == info->elements && region_is_contiguous(region);
 }
 
+// Field by field, because copying a View that was just built stalls the processor.
+static void set_view(View *view, const BufferInfo *info, char *data, const Region *region) {
+  view->data = data + region->offset * info->element_bytes;
+  view->type = info->buffer->shape.dtype;
+  view->strides = region->strides;
+  view->first_index = 0;
+}
+
 static View view_of(const BufferInfo *info, char *data, const Region *region) {
-  return (View){.data = data + region->offset * info->element_bytes,
-                .type = info->buffer->shape.dtype,
-                .strides = region->strides};
+  View view;
+  set_view(&view, info, data, region);
+  return view;
 }
 
 static void copy_elements(Memory *memory, const Region *shape, View to, View from) {
@@ -249,12 +257,12 @@ static Error *locate(Memory *memory, const Access *access, int64_t *strides, Pla
 Error *memory_read(Memory *memory, const Access *access, int64_t *strides, View *out) {
   const Block *block = access->slot->block;
   if (block && !block->coverage) {
-    *out = view_of(access->info, block->data, &access->region);
+    set_view(out, access->info, block->data, &access->region);
     return NULL;
   }
   Place place;
   TRY(locate(memory, access, strides, &place));
-  *out = view_of(access->info, place.data, &place.region);
+  set_view(out, access->info, place.data, &place.region);
   return NULL;
 }
 
@@ -265,7 +273,7 @@ Error *memory_read_anywhere(Memory *memory, const Access *access, View *out) {
     define_all(access->slot->block);
     data = access->slot->block->data;
   }
-  *out = view_of(access->info, data, &access->region);
+  set_view(out, access->info, data, &access->region);
   return NULL;
 }
 
@@ -323,7 +331,7 @@ Error *memory_write(Memory *memory, const Access *access, WriteMode mode, View *
   } else {
     note_write(block, &access->region);
   }
-  *out = view_of(info, block->data, &access->region);
+  set_view(out, info, block->data, &access->region);
   return NULL;
 }
 

@@ -239,11 +239,12 @@ void trace_write_part(TraceWriter *writer, const SummaryPart *part) {
 
 void trace_write(TraceWriter *writer, const TraceEvent *events, int count) {
   if (!lock_if_on(writer)) return;
-  uint8_t bytes[TRACE_BATCH_EVENTS * MAX_EVENT_BYTES];
+  Text *frame = &writer->frame;
   while (count > 0) {
     int taken = MIN(MIN(count, TRACE_BATCH_EVENTS), FRAME_EVENTS - writer->frame_events);
-    uint8_t *at = format_put_events(bytes, &writer->history, events, taken);
-    text_append(&writer->frame, bytes, (size_t)(at - bytes));
+    if (text_reserve(frame, (size_t)taken * MAX_EVENT_BYTES)) {
+      text_end_at(frame, format_put_events(text_end(frame), &writer->history, events, taken));
+    }
     writer->frame_events += taken;
     if (writer->frame_events == FRAME_EVENTS) end_frame(writer);
     events += taken;

@@ -1,8 +1,11 @@
 """Times tpusim beside XLA:CPU. docs/performance.md explains the method."""
 
 import argparse
+import ctypes
+import functools
 import importlib.util
 import json
+import math
 import multiprocessing
 import os
 import resource
@@ -14,7 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import jax
@@ -24,6 +27,7 @@ import workloads
 ROOT = Path(__file__).resolve().parents[2]
 CPU, TARGET = "cpu", "v5e-8"
 TIMING_SECONDS = 0.4
+TRACING_SECONDS, BURST_SECONDS = 2.0, 0.02
 OPTAX_TESTS = ["transforms._clipping_test", "transforms._adding_test", "losses._regression_test"]
 
 
@@ -91,10 +95,14 @@ def live_bytes(function: Any, arguments: Any) -> int:
     return each * len(jax.tree.leaves(arguments)[0].devices())
 
 
-def measure(target: str, builder: workloads.Builder, *parameters: int) -> Measurement:
+def in_child(function: Callable[..., Any], *arguments: Any) -> Any:
     """In a process of its own, which has imported JAX but started no backend."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-        return child.submit(measure_here, target, builder, *parameters).result()
+        return child.submit(function, *arguments).result()
+
+
+def measure(target: str, builder: workloads.Builder, *parameters: int) -> Measurement:
+    return in_child(measure_here, target, builder, *parameters)
 
 
 def difference(expected: Measurement, actual: Measurement) -> float:
@@ -210,18 +218,49 @@ def test_suite() -> None:
     print(f"{'ratio':24}{seconds[TARGET] / seconds[CPU]:8.2f}")
 
 
+def tracing_here(builder: workloads.Builder) -> tuple[float, float, bytes]:
+    """The seconds of an untraced call, the ratio of a traced one, and a trace.
+
+    Separate processes differ by more than tracing costs, so short bursts take turns in one.
+    """
+    start_backend(TARGET)
+    from tpusim import _library
+
+    function, arguments = builder()
+    arguments = jax.block_until_ready(jax.device_put(arguments))
+    client, data, size = _library.client(), ctypes.c_void_p(), ctypes.c_size_t()
+
+    def burst(calls: int) -> None:
+        for _ in range(calls):
+            jax.block_until_ready(function(*arguments))
+
+    def traced_burst(calls: int) -> None:
+        _library.ask("free", data)
+        _library.call("trace_begin", client, False)
+        burst(calls)
+        _library.call("trace_end", client, ctypes.byref(data), ctypes.byref(size))
+
+    burst(2)
+    calls = math.ceil(BURST_SECONDS / timed(lambda: burst(1)))
+    plain, traced = [], []
+    turns = [(plain, burst), (traced, traced_burst)]
+    deadline = time.perf_counter() + TRACING_SECONDS
+    while len(plain) < 7 or time.perf_counter() < deadline:
+        turns.reverse()
+        for times, action in turns:
+            times.append(timed(functools.partial(action, calls)))
+    ratio = median(on / off for on, off in zip(traced, plain, strict=True))
+    return median(plain) / calls, ratio, ctypes.string_at(data, size.value)
+
+
 def tracing() -> None:
-    print(f"\n{'tracing':24}{'off ms':>10}{'on ms':>10}{'ratio':>7}{'bytes/event':>13}")
-    with tempfile.NamedTemporaryFile() as trace:
-        for name, builder in workloads.CORE.items():
-            off = measure(TARGET, builder).steady_s
-            os.environ["TPUSIM_TRACE"] = trace.name
-            on = measure(TARGET, builder).steady_s
-            del os.environ["TPUSIM_TRACE"]
-            command = [ROOT / "build/tpusim", "report", trace.name, "--json", "--full"]
-            events = json.loads(subprocess.run(command, capture_output=True).stdout)["events"]
-            size = f"{os.path.getsize(trace.name) / events:13.1f}" if events else ""
-            print(f"{name:24}{off * 1e3:10.3f}{on * 1e3:10.3f}{on / off:7.2f}{size}")
+    print(f"\n{'tracing':24}{'off ms':>10}{'on/off':>8}{'bytes/event':>13}")
+    for name, builder in workloads.CORE.items():
+        off_s, ratio, trace = in_child(tracing_here, builder)
+        command = [ROOT / "build/tpusim", "report", "/dev/stdin", "--json", "--full"]
+        report = subprocess.run(command, input=trace, capture_output=True, check=True).stdout
+        events = json.loads(report)["events"]
+        print(f"{name:24}{off_s * 1e3:10.3f}{ratio:8.2f}{len(trace) / events:13.1f}")
 
 
 def c_programs() -> None:

@@ -7,11 +7,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/util.h"
 #include "runtime/tpusim.h"
 #include "traces/reader.h"
 
-enum { REPLICAS = 8, TRIALS = 5, LONG_TRACE_EVENTS = 10000000 };
+enum { REPLICAS = 8, TRIALS = 21, LONG_TRACE_EVENTS = 10000000 };
 
 // A layer and an all-reduce in a loop. The arguments are the side of the
 // matrices, twice, and the number of steps.
@@ -95,19 +94,29 @@ static double count_events(const char *path, double *out_bytes) {
   return events;
 }
 
-static Cost least(Cost a, Cost b) { return (Cost){MIN(a.wall_s, b.wall_s), MIN(a.cpu_s, b.cpu_s)}; }
+static int by_value(const void *left, const void *right) {
+  double a = *(const double *)left, b = *(const double *)right;
+  return (a > b) - (a < b);
+}
 
-// Returns the events of one step.
+static double median(double *trials) {
+  qsort(trials, TRIALS, sizeof *trials, by_value);
+  return trials[TRIALS / 2];
+}
+
+// Returns the events of one step. The machine's speed drifts, so each traced run is compared with
+// the untraced one just before it.
 static double measure_overhead(int side, int steps, const char *path) {
-  Cost plain = {1e9, 1e9}, traced = plain;
+  double plain_s[TRIALS], wall_ratios[TRIALS], cpu_ratios[TRIALS];
   for (int trial = 0; trial < TRIALS; trial++) {
-    plain = least(plain, run(side, steps, NULL));
-    traced = least(traced, run(side, steps, path));
+    Cost plain = run(side, steps, NULL), traced = run(side, steps, path);
+    plain_s[trial] = plain.wall_s;
+    wall_ratios[trial] = traced.wall_s / plain.wall_s;
+    cpu_ratios[trial] = traced.cpu_s / plain.cpu_s;
   }
   double bytes = 0, events = count_events(path, &bytes);
-  printf("%6d%10.0f%10.3f%+10.1f%%%+10.1f%%%14.2f\n", side, events, plain.wall_s,
-         100 * (traced.wall_s / plain.wall_s - 1), 100 * (traced.cpu_s / plain.cpu_s - 1),
-         bytes / events);
+  printf("%6d%10.0f%10.3f%+10.1f%%%+10.1f%%%14.2f\n", side, events, median(plain_s),
+         100 * (median(wall_ratios) - 1), 100 * (median(cpu_ratios) - 1), bytes / events);
   return events / steps;
 }
 
@@ -132,9 +141,9 @@ int main(void) {
        command[] = "build/tpusim";
   printf("%6s%10s%10s%11s%11s%14s\n", "side", "events", "untraced", "more wall", "more CPU",
          "bytes/event");
-  measure_overhead(512, 10, trace);
-  measure_overhead(128, 400, trace);
-  double step_events = measure_overhead(8, 4000, trace), bytes = 0;
+  measure_overhead(512, 3, trace);
+  measure_overhead(128, 100, trace);
+  double step_events = measure_overhead(8, 2000, trace), bytes = 0;
 
   run(8, (int)(LONG_TRACE_EVENTS / step_events) + 1, trace);
   printf("\n%.0f events\n", count_events(trace, &bytes));
