@@ -64,8 +64,9 @@ static void put_scalar(Text *out, Scalar scalar) {
   text_printf(out, scalar.reg ? "%+" PRId64 : "%" PRId64, scalar.constant);
 }
 
-static void put_flags(Text *out, int flags, const char *const *names) {
-  for (int bit = 0; flags >> bit; bit++)
+// The verifier prints instructions that it refuses, so other bits may be set.
+static void put_flags(Text *out, int flags, const char *const *names, int count) {
+  for (int bit = 0; bit < count; bit++)
     if (flags >> bit & 1) text_printf(out, "!%s", names[bit]);
 }
 
@@ -88,7 +89,7 @@ static void put_operand(Text *out, const Operand *operand, int rank) {
     put_int64s(out, operand->strides, rank);
     text_puts(out, ")");
   }
-  put_flags(out, operand->flags, operand_flag_names);
+  put_flags(out, operand->flags, operand_flag_names, OPERAND_FLAG_COUNT);
 }
 
 static void put_argument(Text *out, char letter, Scalar value) {
@@ -104,7 +105,7 @@ void assembly_put_instruction(const Instruction *instruction, Text *out) {
   const InstructionInfo *info = &isa_table[instruction->opcode & 255];
   text_puts(out, info->mnemonic ? info->mnemonic : "?");
   if (!info->mnemonic || instruction->rank < 0 || instruction->rank > MAX_RANK) return;
-  put_flags(out, instruction->flags, instruction_flag_names);
+  put_flags(out, instruction->flags, instruction_flag_names, INSTRUCTION_FLAG_COUNT);
   const char *separator = " ";
   for (int i = 0; info->arguments[i]; i++, separator = ", ") {
     text_puts(out, separator);

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "isa/assembly.h"
 #include "isa/elf.h"
+#include "isa/verify.h"
 #include "tests/support/checks.h"
 
 TestSuite(formats, .timeout = 60);
@@ -117,4 +118,15 @@ Test(formats, a_patched_executable_is_still_verified) {
                "instruction 12 `dma 3, b6{r3}(128, 1)!fresh <- b3[513](128, 1) over [4, 128]`: "
                "operand 1: it reaches element 1024 of f32[8,128]");
   text_free(&bytes);
+}
+
+Test(formats, unknown_flags_are_refused) {
+  for (int on_operand = 0; on_operand < 2; on_operand++) {
+    Program *program = assemble_sample();
+    Instruction *instruction = program->routines.items[0].code.items;
+    while (!instruction->output_count) instruction++;
+    *(on_operand ? &((Operand *)instruction->operands)->flags : &instruction->flags) = -1;
+    EXPECT_ERROR(verify_program(program), "flag");
+    program_destroy(program);
+  }
 }
