@@ -74,6 +74,9 @@ typedef struct {
   int depth;
   Product product;
   bool accumulate;
+  // Keeps a panel of the right operand in the first cache, and not a strip of the left. Then
+  // nothing is upcoming or unpacked.
+  bool by_panels;
   Upcoming upcoming[2];
   const Pack *unpacked;  // If set, the right operand's dense panels are read where they lie.
 } Multiply;

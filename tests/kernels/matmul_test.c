@@ -98,9 +98,9 @@ Test(matmul, any_axes_layouts_and_types_give_the_chain_in_order) {
 
 Test(matmul, sizes_beyond_one_block_in_each_direction) {
   static const Extents sizes[] = {
-      {4, {1, 50, 70, 300}}, {4, {1, 1100, 20, 33}}, {4, {2, 14, 600, 40}},
-      {4, {1, 4, 530, 270}}, {4, {1, 300, 1, 520}},  {4, {100, 45, 1, 70}},
-      {4, {2, 1, 70, 300}},  {4, {1, 3, 130, 9}},    {4, {1, 20, 290, 270}}};
+      {4, {1, 50, 70, 300}},  {4, {1, 1100, 20, 33}}, {4, {2, 14, 600, 40}}, {4, {1, 4, 530, 270}},
+      {4, {1, 300, 1, 520}},  {4, {100, 45, 1, 70}},  {4, {2, 1, 70, 300}},  {4, {1, 3, 130, 9}},
+      {4, {1, 20, 290, 270}}, {4, {1, 139, 261, 523}}};
   static const DType types[][3] = {{DTYPE_F32, DTYPE_F32, DTYPE_F32},
                                    {DTYPE_I32, DTYPE_I8, DTYPE_I8},
                                    {DTYPE_F64, DTYPE_F64, DTYPE_F64}};

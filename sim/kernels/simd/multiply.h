@@ -217,5 +217,26 @@ INLINE void multiply_strips(const Multiply *m, TileFunctions functions, bool ind
   }
 }
 
-static void multiply(const Multiply *m) { multiply_strips(m, matrix_tiles[m->product], false); }
+static void multiply_panels(const Multiply *m, TileFunctions functions) {
+  int width = PANEL_BYTES / product_bytes(m->product), count = m->rows->count;
+  Tile tile = {.right = m->right, .depth = m->depth, .accumulate = m->accumulate};
+  for (int column = 0; column < m->columns->count; column += width) {
+    for (int row = 0, rows; row < count; row += rows) {
+      rows = MIN(count - row, TILE_ROWS);
+      while (!functions[rows]) rows--;
+      tile.left = m->left + row * PACKED_ROW_BYTES;
+      run_tile(m, functions[rows], &tile, row, rows, column, width);
+    }
+    tile.right += m->depth * PANEL_BYTES;
+  }
+}
+
+static void multiply(const Multiply *m) {
+  if (m->by_panels) {
+    multiply_panels(m, matrix_tiles[m->product]);
+  } else {
+    multiply_strips(m, matrix_tiles[m->product], false);
+  }
+}
+
 static void multiply_lanes(const Multiply *m) { multiply_strips(m, lane_tiles[m->product], true); }

@@ -1,0 +1,202 @@
+#include "sim/kernels/matmul_plan.h"
+
+#include "sim/kernels/parallel.h"
+#include "sim/kernels/space.h"
+
+enum {
+  RIGHT_BLOCK_BYTES = 256 << 10,  // Half of a small second-level cache.
+  NARROW_BLOCK_BYTES = 16 << 10,  // With few rows nothing is used twice, so it stays in the first.
+  MAX_PIECE_ROWS = 1032,
+  LARGE_SIDE = 128,
+  LARGE_BLOCK_ROWS = 22 * TILE_ROWS,
+  LARGE_BLOCK_DEPTH = 2 * MAX_DEPTH,  // A packed row has room for that many floats.
+};
+
+// Adds an axis outside the others, or merges it with the outermost.
+static void add_axis(Axes *axes, int64_t extent, const int64_t *strides) {
+  bool merges = axes->rank > 0;
+  for (int i = 0; i < OPERAND_COUNT && merges; i++) {
+    merges = strides[i] == axes->strides[axes->rank - 1][i] * axes->extents[axes->rank - 1];
+  }
+  axes->size *= extent;
+  if (merges) {
+    axes->extents[axes->rank - 1] *= extent;
+  } else {
+    axes->extents[axes->rank] = extent;
+    memcpy(axes->strides[axes->rank++], strides, sizeof axes->strides[0]);
+  }
+}
+
+static void clear_axes(Axes *axes) {
+  axes->rank = 0;
+  axes->size = 1;
+}
+
+// Free axes may go in any order, so the space sorts them by the output's strides. Which operands
+// move along an axis says what it is.
+static void classify_axes(Matmul *m, const Walk *walk, int free_axes) {
+  clear_axes(&m->batch), clear_axes(&m->rows), clear_axes(&m->columns), clear_axes(&m->depth);
+  Space space;
+  Walk free_walk = {free_axes, walk->extents, 1, 2, walk->views};
+  int rank = space_create(&space, &free_walk, OUT, 0, 0) ? space.rank : 0;
+  int64_t strides[OPERAND_COUNT];
+  for (int axis = 0; axis < rank; axis++) {
+    if (space.extents[axis] == 1) continue;
+    for (int i = 0; i < OPERAND_COUNT; i++) strides[i] = space.streams[i].strides[axis];
+    Axes *kind = !strides[RIGHT] ? &m->rows : !strides[LEFT] ? &m->columns : &m->batch;
+    add_axis(kind, space.extents[axis], strides);
+  }
+  for (int axis = walk->rank - 1; axis >= free_axes; axis--) {
+    if (walk->extents[axis] == 1) continue;
+    for (int i = 0; i < OPERAND_COUNT; i++) {
+      strides[i] = walk->views[i].strides[axis] * dtype_bytes(m->types[i]);
+    }
+    add_axis(&m->depth, walk->extents[axis], strides);
+  }
+}
+
+#define SWAP(type, a, b) \
+  do {                   \
+    type swapped = (a);  \
+    (a) = (b);           \
+    (b) = swapped;       \
+  } while (0)
+
+static void swap_operands(Matmul *m) {
+  SWAP(char *, m->data[LEFT], m->data[RIGHT]);
+  SWAP(DType, m->types[LEFT], m->types[RIGHT]);
+  SWAP(uint64_t, m->versions[LEFT], m->versions[RIGHT]);
+  SWAP(Axes, m->rows, m->columns);
+  Axes *all[] = {&m->batch, &m->rows, &m->columns, &m->depth};
+  for (size_t i = 0; i < COUNT_OF(all); i++) {
+    for (int axis = 0; axis < all[i]->rank; axis++) {
+      SWAP(int64_t, all[i]->strides[axis][LEFT], all[i]->strides[axis][RIGHT]);
+    }
+  }
+}
+
+// Roughly the time to multiply with `columns` on the lanes. An output that does not lie that way is
+// staged once for each block of the depth.
+static double orientation_cost(const Matmul *m, const Axes *rows, const Axes *columns) {
+  double depth = (double)MIN(m->depth.size, MAX_DEPTH);
+  double staging = is_dense(m, columns, OUT) ? 0 : 24.0 * (double)columns->size;
+  return (double)rows->size * ((double)round_up(columns->size, 16) * depth + staging);
+}
+
+// Decides what lies along the lanes of a vector: the columns, the rows or the batch.
+static void orient(Matmul *m) {
+  int64_t few = MIN(m->rows.size, m->columns.size), many = MAX(m->rows.size, m->columns.size);
+  int larger = m->rows.size >= m->columns.size ? LEFT : RIGHT;
+  m->independent = m->batch.size >= 8 && few <= 4 && (many < 8 || is_dense(m, &m->batch, larger));
+  if (!m->independent) {
+    if (orientation_cost(m, &m->columns, &m->rows) < orientation_cost(m, &m->rows, &m->columns)) {
+      swap_operands(m);
+    }
+    return;
+  }
+  if (larger == RIGHT) swap_operands(m);
+  SWAP(Axes, m->batch, m->columns);
+}
+
+// Divides `size` into equal blocks of at most `limit`, a multiple of `step`.
+static int64_t even_block(int64_t size, int64_t limit, int step) {
+  if (size <= limit) return size;
+  return round_up(ceil_div(size, ceil_div(size, limit)), step);
+}
+
+// A large product packs least with a tall left block in the second cache, and a right block that
+// only has to fit the third.
+static bool choose_large_blocks(Matmul *m) {
+  m->by_panels = !m->independent && m->product == PRODUCT_F32 && m->rows.size >= LARGE_SIDE &&
+                 m->depth.size >= LARGE_SIDE && m->columns.size >= 2 * LARGE_SIDE;
+  if (!m->by_panels) return false;
+  m->leaves_unpacked = false;
+  m->block_depth = (int)even_block(m->depth.size, LARGE_BLOCK_DEPTH, 8);
+  m->block_columns = (int)even_block(m->columns.size, MAX_RUN, 16);
+  return true;
+}
+
+static void choose_blocks(Matmul *m) {
+  int bytes = product_bytes(m->product);
+  int64_t depth = MAX_DEPTH, budget = RIGHT_BLOCK_BYTES;
+  m->block_rows = (int)MIN(m->rows.size, m->independent ? 3 : BLOCK_ROWS);
+  m->leaves_unpacked = !m->independent && m->rows.size <= MAX_UNPACKED_ROWS &&
+                       m->product == PRODUCT_F32 && m->types[RIGHT] == DTYPE_F32 &&
+                       m->rounding != ROUNDING_TWO_BF16 && is_dense(m, &m->columns, RIGHT);
+  if (m->leaves_unpacked) {
+    // Narrow strips down a large operand would defeat the processor's own prefetching.
+    if (m->depth.size * m->columns.size * bytes > RIGHT_BLOCK_BYTES) depth = 32;
+    budget = 4 * NARROW_BLOCK_BYTES;
+  } else if (m->independent) {
+    budget = NARROW_BLOCK_BYTES / 2;
+    depth = 32;
+  } else if (m->rows.size <= 2 * TILE_ROWS) {
+    budget = NARROW_BLOCK_BYTES;
+    if (is_dense(m, &m->columns, RIGHT)) {
+      depth = MAX(8, MIN(depth, budget / bytes / round_up(m->columns.size, 16) / 8 * 8));
+    }
+  }
+  m->block_depth = (int)even_block(m->depth.size, depth, 8);
+  int64_t columns = MIN(MAX_RUN, budget / bytes / m->block_depth / 16 * 16);
+  m->block_columns = (int)even_block(m->columns.size, MAX(columns, 16), 16);
+}
+
+// Each piece packs its own blocks, so the cuts go where that repeats least.
+static void choose_pieces(Matmul *m, int threads) {
+  m->piece_rows = even_block(m->rows.size, MAX_PIECE_ROWS, BLOCK_ROWS);
+  m->row_pieces = ceil_div(m->rows.size, m->piece_rows);
+  m->column_pieces = ceil_div(m->columns.size, m->block_columns);
+  for (;;) {
+    int64_t pieces = m->batch.size * m->row_pieces * m->column_pieces;
+    if (pieces % threads == 0 || pieces >= 6 * threads) return;
+    int64_t rows = round_up(ceil_div(m->rows.size, m->row_pieces + 1), TILE_ROWS);
+    int64_t columns = round_up(ceil_div(m->columns.size, m->column_pieces + 1), 16);
+    bool cuts_rows = rows < m->piece_rows, cuts_columns = columns < m->block_columns;
+    if (cuts_rows && (!cuts_columns || m->piece_rows > m->block_columns)) {
+      m->piece_rows = rows;
+      m->row_pieces = ceil_div(m->rows.size, rows);
+    } else if (cuts_columns) {
+      m->block_columns = (int)columns;
+      m->column_pieces = ceil_div(m->columns.size, columns);
+    } else {
+      return;
+    }
+  }
+}
+
+static Product choose_product(const DType *types) {
+  bool wide = dtype_bits(types[OUT]) == 64;
+  if (dtype_is_float(types[OUT])) return wide ? PRODUCT_F64 : PRODUCT_F32;
+  for (int i = LEFT; i <= RIGHT; i++) {
+    if (wide || dtype_is_float(types[i]) || dtype_bits(types[i]) > 8) {
+      return wide ? PRODUCT_64 : PRODUCT_32;
+    }
+  }
+  return PRODUCT_BYTES;
+}
+
+void matmul_plan(const Kernels *kernels, const Walk *walk, const MatmulForm *form,
+                 const Reuse *reuse, Matmul *m) {
+  m->kept = NULL;
+  m->backend = kernels->backend;
+  m->accumulate = form->accumulate;
+  for (int i = 0; i < OPERAND_COUNT; i++) {
+    m->data[i] = walk->views[i].data;
+    m->types[i] = walk->views[i].type;
+    m->versions[i] = reuse && i != OUT ? reuse->versions[i - LEFT] : 0;
+  }
+  m->product = choose_product(m->types);
+  m->rounding = ROUNDING_NONE;
+  if (kernels->tpu_numerics && m->product == PRODUCT_F32 && form->passes <= 3) {
+    m->rounding = form->passes == 1 ? ROUNDING_BF16 : ROUNDING_TWO_BF16;
+  }
+  classify_axes(m, walk, form->batch_axes + form->row_axes + form->column_axes);
+  orient(m);
+  if (!choose_large_blocks(m)) choose_blocks(m);
+  // Packing an element costs about as much as eight more rows would.
+  double work = (double)m->batch.size * (double)(m->rows.size + 8) * (double)(m->columns.size + 8) *
+                (double)m->depth.size * (m->independent ? 4 : 0.5);
+  m->cost = (int64_t)MIN(work, 0x1p60);
+  choose_pieces(m, parallel_threads(kernels, m->cost));
+  if (m->by_panels) m->block_rows = (int)even_block(m->piece_rows, LARGE_BLOCK_ROWS, TILE_ROWS);
+}

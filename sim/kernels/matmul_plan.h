@@ -1,0 +1,44 @@
+// sim/kernels/matmul_plan.h: cuts a matmul into pieces of the output for the threads, and each
+// piece into blocks that fit the caches.
+#pragma once
+#include "sim/kernels/backend.h"
+
+enum { OUT, LEFT, RIGHT, OPERAND_COUNT };
+
+enum { BLOCK_ROWS = 4 * TILE_ROWS };
+
+// Axes that count as one, the first of them innermost. Strides are in bytes.
+typedef struct {
+  int rank;
+  int64_t size;
+  int64_t extents[MAX_RANK];
+  int64_t strides[MAX_RANK][OPERAND_COUNT];
+} Axes;
+
+typedef struct {
+  const Backend *backend;
+  char *data[OPERAND_COUNT];
+  DType types[OPERAND_COUNT];
+  uint64_t versions[OPERAND_COUNT];
+  Product product;
+  Rounding rounding;
+  bool accumulate;
+  // The columns are really batch elements, so the left operand differs for each as well.
+  bool independent;
+  bool leaves_unpacked;  // The right operand, where it is dense.
+  bool by_panels;        // See Multiply.
+  Axes batch, rows, columns, depth;
+  int block_rows, block_columns, block_depth;
+  int64_t piece_rows, row_pieces, column_pieces;
+  int64_t cost;  // Of its Job.
+  char *kept;    // If set, every block of the right operand, already packed.
+} Matmul;
+
+static inline bool is_dense(const Matmul *m, const Axes *axes, int operand) {
+  return axes->rank && axes->extents[0] >= 8 &&
+         axes->strides[0][operand] == dtype_bytes(m->types[operand]);
+}
+
+// The walk must not be empty. `reuse` may be NULL.
+void matmul_plan(const Kernels *kernels, const Walk *walk, const MatmulForm *form,
+                 const Reuse *reuse, Matmul *m);
