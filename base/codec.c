@@ -8,6 +8,14 @@ void codec_fail(Codec *codec) {
   codec->at = codec->end;
 }
 
+void codec_int64(Codec *codec, int64_t *value) {
+  if (!codec->out) {
+    *value = codec_next(codec);
+  } else if (text_reserve(codec->out, VARINT_MAX_BYTES)) {
+    text_end_at(codec->out, varint_put(text_end(codec->out), *value));
+  }
+}
+
 static void code_within(Codec *codec, int *value, int64_t low, int64_t high) {
   int64_t wide = codec->out ? *value : 0;
   codec_int64(codec, &wide);

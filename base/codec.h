@@ -44,14 +44,7 @@ static inline int64_t codec_next(Codec *codec) {
   return 0;
 }
 
-static inline void codec_int64(Codec *codec, int64_t *value) {
-  if (!codec->out) {
-    *value = codec_next(codec);
-  } else if (text_reserve(codec->out, VARINT_MAX_BYTES)) {
-    text_end_at(codec->out, varint_put(text_end(codec->out), *value));
-  }
-}
-
+void codec_int64(Codec *codec, int64_t *value);
 void codec_int(Codec *codec, int *value);
 void codec_bool(Codec *codec, bool *value);
 void codec_double(Codec *codec, double *value);

@@ -74,7 +74,7 @@ MUST_CHECK Error *client_check_devices(const TpusimClient *client, const int *de
 
 // Locked. Whether a trace or a measurement would keep what client_record is given.
 bool client_is_recording(const TpusimClient *client);
-void client_record(TpusimClient *client, const SummaryPart *part);
+void client_record(TpusimClient *client, const SummaryPart *part, const TraceEvent *event);
 
 // The warning for a read of a value that was never computed. The first time, it is also printed.
 TraceWarning client_warn_uncomputed(TpusimClient *client);

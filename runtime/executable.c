@@ -240,17 +240,17 @@ static void record_compilation(TpusimExecutable *executable) {
   client_lock(client);
   const Caller *caller = caller_find(client);
   int64_t now_ps = caller ? MAX(caller->clock_ps, caller->followed_ps) : 0;
-  client_record(client, &(SummaryPart){.compilations = 1,
-                                       .warning_count = executable->warning_count,
-                                       .warnings = executable->warnings});
-  client_unlock(client);
+  SummaryPart part = {.compilations = 1,
+                      .warning_count = executable->warning_count,
+                      .warnings = executable->warnings};
   TraceEvent event = {.kind = TRACE_COMPILE,
                       .device = TRACE_NONE,
                       .program = executable->id,
                       .site = TRACE_NONE,
                       .start_ps = now_ps,
                       .end_ps = now_ps};
-  trace_write(client->host.trace, &event, 1);
+  client_record(client, &part, &event);
+  client_unlock(client);
 }
 
 static Error *check_fixed_options(const char *path, const Program *program,

@@ -50,7 +50,7 @@ int64_t execution_seen_ps(const Execution *execution) {
   return execution_end_ps(execution) + cost_us_to_ps(MAX(chip->launch_us - chip->dispatch_us, 0));
 }
 
-enum { NOTICE_KINDS = 3 };
+enum { NOTICE_KINDS = 3, DEVICES_ON_STACK = 16, WARNINGS_ON_STACK = 8 };
 
 static int list_warnings(const Execution *execution, TraceWarning *warnings) {
   const TpusimExecutable *executable = execution->executable;
@@ -76,8 +76,12 @@ Error *execution_summarize(const Execution *execution, int64_t called_ps,
                            void (*take)(void *context, const SummaryPart *part), void *context) {
   const Launch *launch = &execution->launch;
   size_t warning_room = (size_t)execution->executable->warning_count + NOTICE_KINDS;
-  SummaryDevice *devices = calloc((size_t)execution->device_count, sizeof *devices);
-  TraceWarning *warnings = calloc(warning_room, sizeof *warnings);
+  SummaryDevice few_devices[DEVICES_ON_STACK], *devices = few_devices;
+  TraceWarning few_warnings[WARNINGS_ON_STACK], *warnings = few_warnings;
+  if (execution->device_count > DEVICES_ON_STACK) {
+    devices = calloc((size_t)execution->device_count, sizeof *devices);
+  }
+  if (warning_room > WARNINGS_ON_STACK) warnings = calloc(warning_room, sizeof *warnings);
   Error *error = devices && warnings ? NULL : error_out_of_memory();
   SummaryPart part = {.start_ps = called_ps,
                       .end_ps = execution_seen_ps(execution),
@@ -89,7 +93,8 @@ Error *execution_summarize(const Execution *execution, int64_t called_ps,
                       .launches = 1,
                       .device_count = execution->device_count,
                       .devices = devices,
-                      .warnings = warnings};
+                      .warnings = warnings,
+                      .standing_warning_count = execution->executable->warning_count};
   for (int i = 0; !error && i < execution->device_count; i++) {
     const DeviceRun *run = &launch->devices[i];
     part.busy_start_ps = MIN(part.busy_start_ps, run->start_ps);
@@ -104,8 +109,8 @@ Error *execution_summarize(const Execution *execution, int64_t called_ps,
     part.warning_count = list_warnings(execution, warnings);
     take(context, &part);
   }
-  free(devices);
-  free(warnings);
+  if (devices != few_devices) free(devices);
+  if (warnings != few_warnings) free(warnings);
   return error;
 }
 

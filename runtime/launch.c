@@ -194,19 +194,15 @@ static void commit_device(LaunchTask *launch, int index, const Error *error) {
   if (error && !launch->task.cancel) tell_feeds(launch, run->device_id, error);
 }
 
-static void record_part(void *client, const SummaryPart *part) { client_record(client, part); }
-
-static Error *record(const LaunchTask *launch) {
-  const Task *task = &launch->task;
+static void record_part(void *context, const SummaryPart *part) {
+  const LaunchTask *launch = context;
   TraceEvent event = {.kind = TRACE_LAUNCH,
                       .device = TRACE_NONE,
                       .program = launch->execution.executable->id,
                       .site = TRACE_NONE,
-                      .start_ps = task->caller_ps,
-                      .end_ps = task->done->time_ps};
-  trace_write(task->client->host.trace, &event, 1);
-  return execution_summarize(&launch->execution, task->caller_ps, launch->hbm_peak_bytes,
-                             record_part, task->client);
+                      .start_ps = part->start_ps,
+                      .end_ps = part->end_ps};
+  client_record(launch->task.client, part, &event);
 }
 
 static Error *commit(Task *task, Error *error) {
@@ -215,7 +211,8 @@ static Error *commit(Task *task, Error *error) {
   task->done->time_ps = execution_seen_ps(&launch->execution);
   summary_writer_end_launch(launch->options.summary_writer);
   if (!client_is_recording(task->client) && !launch->execution.notices) return error;
-  Error *record_error = record(launch);
+  Error *record_error = execution_summarize(&launch->execution, task->caller_ps,
+                                            launch->hbm_peak_bytes, record_part, launch);
   if (!error) return record_error;
   error_free(record_error);
   return error;

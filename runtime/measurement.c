@@ -13,11 +13,11 @@ bool client_is_recording(const TpusimClient *client) {
   return client->measurements || trace_is_on(client->host.trace);
 }
 
-void client_record(TpusimClient *client, const SummaryPart *part) {
+void client_record(TpusimClient *client, const SummaryPart *part, const TraceEvent *event) {
   for (TpusimMeasurement *open = client->measurements; open; open = open->next) {
     summary_add(open->summary, part);
   }
-  trace_write_part(client->host.trace, part);
+  trace_write_part(client->host.trace, part, event);
 }
 
 TpusimError *tpusim_measure_begin(TpusimClient *client, TpusimMeasurement **out_measurement) {

@@ -227,7 +227,7 @@ static Error *commit_take(Task *task, Error *error) {
     }
   }
   task->done->time_ps = part.end_ps;
-  client_record(client, &part);
+  client_record(client, &part, NULL);
   return error;
 }
 

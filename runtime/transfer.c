@@ -34,7 +34,6 @@ static void record(TpusimClient *client, Transfer transfer) {
     part.warning_count = 1;
   }
   if (!client_is_recording(client)) return;
-  client_record(client, &part);
   TraceEvent event = {.kind = TRACE_TRANSFER,
                       .detail = transfer.direction,
                       .device = transfer.device,
@@ -43,7 +42,7 @@ static void record(TpusimClient *client, Transfer transfer) {
                       .start_ps = transfer.start_ps,
                       .end_ps = transfer.end_ps,
                       .bytes = transfer.bytes};
-  trace_write(client->host.trace, &event, 1);
+  client_record(client, &part, &event);
 }
 
 static Error *check_place(const TpusimClient *client, int device, TpusimMemory memory) {

@@ -12,27 +12,6 @@ enum {
   FORWARD_DISTANCE = 64,
 };
 
-static int64_t cycles_to_ps(const Machine *machine, double cycles) {
-  return (int64_t)MIN(cycles * 1000 / machine->target.chip.clock_ghz + 0.5, (double)MAX_STEP_PS);
-}
-
-Timing decode_timing(const Machine *machine, const Code *code, const Instruction *instruction,
-                     const int64_t *extents) {
-  if (code->on_host) return (Timing){.unit = UNIT_HOST};
-  InstructionCost cost = cost_instruction(&machine->target.chip, machine->program, code->routine,
-                                          instruction, extents);
-  Timing timing = {.unit = cost.unit,
-                   .busy_ps = cycles_to_ps(machine, cost.cycles),
-                   .latency_ps = cycles_to_ps(machine, cost.latency_cycles),
-                   .bytes = cost.bytes,
-                   .flops = cost.flops,
-                   .padded_flops = cost.padded_flops};
-  for (int space = 0; space < SPACE_COUNT; space++) {
-    timing.port_ps[space] = cycles_to_ps(machine, cost.port_cycles[space]);
-  }
-  return timing;
-}
-
 static Error *check_capacity(Machine *machine, const Buffer *buffer) {
   static const char *const names[] = {"HBM", "VMEM", "SMEM", "CMEM"};
   const Chip *chip = &machine->target.chip;
@@ -164,7 +143,7 @@ static void decode_fixed_extents(Machine *machine, const Code *code, const Instr
     if (!region_measure(reach)) return;
   }
   step->extents = extents;
-  step->timing = decode_timing(machine, code, instruction, extents);
+  step->timing = timing_of(machine, code, instruction, extents);
 }
 
 static Step *decode_step(Machine *machine, Code *code, const Instruction *instruction) {
@@ -269,7 +248,7 @@ Error *decode_program(Machine *machine) {
     return FAIL(ERR_INVALID, "the program needs %d devices, but %s has %d",
                 program_device_count(program), machine->target.name, machine->target.device_count);
   }
-  machine->cycle_ps = cycles_to_ps(machine, 1);
+  machine->cycle_ps = timing_cycles_to_ps(machine, 1);
   machine->micros = ARENA_ARRAY(machine->arena, Micro *, program->micro_programs.count);
   for (int i = 0; i < program->micro_programs.count; i++) {
     TRY(micro_prepare(&program->micro_programs.items[i], &machine->micros[i]));

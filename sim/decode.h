@@ -17,8 +17,9 @@ typedef struct {
   int64_t latency_ps;
   int64_t port_ps[SPACE_COUNT];
   int64_t bytes;
-  double flops;
-  double padded_flops;
+  double flops;  // For the summary.
+  uint8_t trace_detail;
+  TraceValues trace_values;  // Of its TRACE_COMPUTE or TRACE_DMA event.
 } Timing;
 
 typedef struct {
@@ -75,8 +76,10 @@ struct Machine {
 // Fills in the machine from its program and target. Runs under its arena's guard.
 MUST_CHECK Error *decode_program(Machine *machine);
 
-Timing decode_timing(const Machine *machine, const Code *code, const Instruction *instruction,
-                     const int64_t *extents);
+// timing.c
+int64_t timing_cycles_to_ps(const Machine *machine, double cycles);
+Timing timing_of(const Machine *machine, const Code *code, const Instruction *instruction,
+                 const int64_t *extents);
 
 static inline int operand_count(const Instruction *instruction) {
   return instruction->output_count + instruction->input_count;

@@ -4,6 +4,8 @@
 // others share (HBM beside another sequencer, or links). It takes that only when no other sequencer
 // is behind it, so shared things are taken in the order of simulated time.
 #pragma once
+#include <string.h>
+
 #include "sim/decode.h"
 #include "sim/ici.h"
 #include "sim/kernels/kept.h"
@@ -77,6 +79,7 @@ struct Sequencer {
   int index;  // SEQUENCER_CORE0 and so on.
   int core;
   SequencerState state;
+  char event_head[offsetof(TraceEvent, site)];  // What all its events start with.
   Meeting meeting;
   int64_t unit_free_ps[UNIT_HOST + 1];
   Fork *forks;  // The one it runs, then those that wait for it.
@@ -307,19 +310,16 @@ Error *diagnose_deadlock(const Run *run);
 // Appends "map of fusion.3 (model.py:12)".
 void diagnose_put_instruction(const Run *run, int pc, Text *out);
 
-// Adds an event of the sequencer to the run's batch, for the caller to complete. It is written in
-// place and field by field, because zeroing and copying it took longer than encoding it.
+// Adds an event of the sequencer to the run's batch, for the caller to give it all its values. It
+// is written in place, because zeroing and copying it took longer than encoding
+// it.
 static inline TraceEvent *run_add_event(Run *run, const Sequencer *sequencer, TraceKind kind,
                                         int site, int64_t start_ps, int64_t end_ps) {
   TraceEvent *event = trace_batch_next(&run->batch);
+  memcpy(event, sequencer->event_head, sizeof sequencer->event_head);
   event->kind = kind;
-  event->detail = 0;
-  event->sequencer = (uint8_t)sequencer->index;
-  event->device = sequencer->device->report->device_id;
-  event->program = run->launch->program_id;
   event->site = site;
   event->start_ps = start_ps;
   event->end_ps = end_ps;
-  for (int i = 0; i < TRACE_VALUE_COUNT; i++) event->values[i] = 0;
   return event;
 }

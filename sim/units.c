@@ -17,46 +17,18 @@ static const Timing *current_timing(Run *run, const Sequencer *sequencer) {
   }
   CachedTiming *cached = &run->timings[key % TIMING_CACHE_SIZE];
   if (cached->key != key) {
-    *cached =
-        (CachedTiming){key, decode_timing(run->machine, run->code, instruction, run->extents)};
+    trace_batch_flush(&run->batch);  // Its events may borrow from the entry.
+    *cached = (CachedTiming){key, timing_of(run->machine, run->code, instruction, run->extents)};
   }
   return &cached->timing;
 }
 
-static int64_t extent_product(const int64_t *extents, int64_t first, int64_t end) {
-  int64_t product = 1;
-  for (int64_t axis = first; axis < end; axis++) product *= extents[axis];
-  return product;
-}
-
-static int64_t saturate(double value) { return (int64_t)MIN(value, 0x1p62); }
-
-// The products of a matmul that the vector unit does in the resolved instruction.
-static int64_t vector_products(const Run *run, const Instruction *instruction) {
-  if (instruction->opcode != ISA_REDUCE || !(instruction->flags & INSTRUCTION_DOT)) return 0;
-  return extent_product(run->accesses[0].region.extents, 0, instruction->rank);
-}
-
-static void trace_compute(Run *run, const Sequencer *sequencer, const Timing *timing,
-                          int64_t end_ps) {
-  const Instruction *instruction = current_instruction(run, sequencer);
-  const int64_t *extents = run->accesses[0].region.extents;
-  const Scalar *arguments = instruction->arguments;
-  TraceEvent *event =
-      run_add_event(run, sequencer, TRACE_COMPUTE, instruction->site, sequencer->now_ps, end_ps);
-  event->compute.flops = saturate(timing->flops);
-  event->compute.padded_flops = saturate(timing->padded_flops);
-  if (instruction->opcode == ISA_MATMUL) {
-    int64_t columns = arguments[0].constant + arguments[1].constant;
-    int64_t contracted = columns + arguments[2].constant;
-    event->detail = TRACE_MXU;
-    event->compute.rows = extent_product(extents, arguments[0].constant, columns);
-    event->compute.columns = extent_product(extents, columns, contracted);
-    event->compute.depth = extent_product(extents, contracted, instruction->rank);
-  } else {
-    event->detail = timing->unit == UNIT_XLU ? TRACE_XLU : TRACE_VPU;
-    event->compute.depth = vector_products(run, instruction);
-  }
+static inline void trace_timing(Run *run, const Sequencer *sequencer, TraceKind kind,
+                                const Timing *timing, int site, int64_t end_ps) {
+  TraceEvent *event = run_add_event(run, sequencer, kind, site, sequencer->now_ps, end_ps);
+  event->detail = timing->trace_detail;
+  event->borrows_values = true;
+  event->borrowed = &timing->trace_values;
 }
 
 // A chained instruction starts with the one before it, or once its unit and the data that the
@@ -84,11 +56,9 @@ Error *units_compute(Run *run, Sequencer *sequencer) {
     TRY(races_check(run, sequencer, NULL, (RaceTimes){start_ps, end_ps, end_ps}));
   }
   TRY(values_execute(run, sequencer));
-  if (run->tracing && !is_load) trace_compute(run, sequencer, timing, end_ps);
-  if (instruction->opcode == ISA_MATMUL) sequencer->device->tally.flops += timing->flops;
-  if (instruction->flags & INSTRUCTION_DOT) {
-    sequencer->device->tally.flops += 2 * (double)vector_products(run, instruction);
-  }
+  if (run->tracing && !is_load)
+    trace_timing(run, sequencer, TRACE_COMPUTE, timing, instruction->site, end_ps);
+  sequencer->device->tally.flops += timing->flops;
   sequencer->now_ps = end_ps;
   sequencer->pc++;
   return NULL;
@@ -107,28 +77,6 @@ static int64_t occupy_ports(Sequencer *sequencer, const Timing *timing) {
   return MIN(end_ps, MAX_CLOCK_PS);
 }
 
-static int64_t useful_bytes(const Run *run, const Instruction *instruction) {
-  const Access *access = &run->accesses[0];
-  double elements = (double)extent_product(access->region.extents, 0, instruction->rank);
-  return saturate(elements * layout_element_bits(access->info->buffer->shape.dtype) / 8);
-}
-
-static void trace_dma(Run *run, const Sequencer *sequencer, const Timing *timing, int64_t end_ps) {
-  const Instruction *instruction = current_instruction(run, sequencer);
-  int source = instruction->opcode == ISA_DMA_SCATTER ? operand_count(instruction) - 1 : 1;
-  bool to_hbm = run->accesses[0].info->buffer->space == SPACE_HBM;
-  bool from_hbm = run->accesses[source].info->buffer->space == SPACE_HBM;
-  TraceEvent *event =
-      run_add_event(run, sequencer, TRACE_DMA, instruction->site, sequencer->now_ps, end_ps);
-  event->detail = timing->port_ps[SPACE_HOST] ? TRACE_PCIE
-                  : to_hbm && from_hbm        ? TRACE_HBM_COPY
-                  : to_hbm                    ? TRACE_HBM_WRITE
-                  : from_hbm                  ? TRACE_HBM_READ
-                                              : TRACE_ON_CHIP;
-  event->dma.bytes = MIN(useful_bytes(run, instruction), timing->bytes);
-  event->dma.padded_bytes = timing->bytes;
-}
-
 Error *units_dma(Run *run, Sequencer *sequencer) {
   Device *device = sequencer->device;
   if (device->busy_sequencers > 1 && !schedule_claim(run, sequencer, sequencer->now_ps))
@@ -144,7 +92,8 @@ Error *units_dma(Run *run, Sequencer *sequencer) {
     TRY(races_check(run, sequencer, NULL, (RaceTimes){sequencer->now_ps, end_ps, end_ps}));
   }
   TRY(values_execute(run, sequencer));
-  if (run->tracing && !run->is_empty) trace_dma(run, sequencer, timing, end_ps);
+  if (run->tracing && !run->is_empty)
+    trace_timing(run, sequencer, TRACE_DMA, timing, instruction->site, end_ps);
   TraceCause cause = timing->port_ps[SPACE_HOST] ? TRACE_FOR_HOST : TRACE_FOR_MEMORY;
   TRY(sync_signal(run, device, semaphore, (Signal){end_ps, instruction->site, cause}));
   sequencer->now_ps += timing->busy_ps;

@@ -1,6 +1,7 @@
 // traces/event.h: what a trace records. Times are picoseconds on the clock that all of a client's
 // devices and host threads share. The numbers of these enums are stored, so new ones go last.
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/collective.h"
@@ -82,19 +83,27 @@ typedef enum {
 enum { TRACE_SEQUENCER_COUNT = 3, TRACE_COLLECTIVE_SEQUENCER = 2 };
 enum { TRACE_NONE = -1, TRACE_VALUE_COUNT = 7, TRACE_MAX_DEVICES = 1 << 16 };
 
+// The values of many events. Equal hashes stand for equal values, and none is 0.
+typedef struct {
+  uint64_t hash;
+  int64_t values[TRACE_VALUE_COUNT];
+} TraceValues;
+
 // The compute and wait events of one sequencer are written in the order of their starts. No other
 // order matters. Time on a sequencer that no event covers went to scalar instructions.
 typedef struct {
   uint8_t kind;
   uint8_t detail;
-  uint8_t sequencer;  // That issued it.
-  int32_t device;     // Its id in the target, not its index in the launch; or TRACE_NONE.
-  int32_t program;    // TraceProgram.id, or TRACE_NONE.
-  int32_t site;       // In that program, or TRACE_NONE. Of a wait: the op that it waits for.
+  uint8_t sequencer;    // That issued it.
+  bool borrows_values;  // Only for a writer: they are at `borrowed`, which saves copying them.
+  int32_t device;       // Its id in the target, not its index in the launch; or TRACE_NONE.
+  int32_t program;      // TraceProgram.id, or TRACE_NONE.
+  int32_t site;         // In that program, or TRACE_NONE. Of a wait: the op that it waits for.
   int64_t start_ps;
   int64_t end_ps;
   union {
     int64_t values[TRACE_VALUE_COUNT];
+    const TraceValues *borrowed;
     int64_t bytes;  // Of a feed or a transfer.
     struct {
       int64_t folded;      // Other devices that did the same, and have no events of their own.

@@ -10,39 +10,56 @@ static HistorySlot *slot_of(EventHistory *history, unsigned tag, int32_t site) {
   return &history->slots[((unsigned)site * 13 + tag) % HISTORY_SLOTS];
 }
 
-static inline uint8_t *put_event(uint8_t *restrict at, EventHistory *restrict history,
-                                 const TraceEvent *restrict event) {
+// Returns whether the event's values are new to the slot, which then has them.
+static inline bool take_values(HistorySlot *slot, const TraceEvent *event) {
+  const int64_t *values = event->values;
+  uint64_t hash = 0;
+  if (event->borrows_values) {
+    if (event->borrowed->hash == slot->hash) return false;
+    values = event->borrowed->values;
+    hash = event->borrowed->hash;
+  }
+  int64_t differences = 0;
+  for (int i = 0, count = trace_kinds[event->kind].value_count; i < count; i++) {
+    differences |= values[i] ^ slot->values[i];
+    slot->values[i] = values[i];
+  }
+  slot->hash = hash;
+  return differences;
+}
+
+static inline uint8_t *put_event(uint8_t *restrict at, EventPlace *restrict last,
+                                 EventHistory *restrict history, const TraceEvent *restrict event) {
   uint8_t *head = at;
   unsigned tag = event->kind | event->detail << 4, fields = event->sequencer;
   at += 2;
-  if (event->device != history->device) {
+  if (event->device != last->device) {
     fields |= NEW_DEVICE;
-    at = varint_put(at, (int64_t)event->device - history->device);
-    history->device = event->device;
+    at = varint_put(at, (int64_t)event->device - last->device);
+    last->device = event->device;
   }
-  if (event->program != history->program) {
+  if (event->program != last->program) {
     fields |= NEW_PROGRAM;
-    at = varint_put(at, history->program = event->program);
+    at = varint_put(at, last->program = event->program);
   }
-  if (event->site != history->site) {
+  if (event->site != last->site) {
     fields |= NEW_SITE;
-    at = varint_put(at, (int64_t)event->site - history->site);
-    history->site = event->site;
+    at = varint_put(at, (int64_t)event->site - last->site);
+    last->site = event->site;
   }
-  at = varint_put(at, wrapping_sub(event->start_ps, history->start_ps));
-  history->start_ps = event->start_ps;
+  at = varint_put(at, wrapping_sub(event->start_ps, last->start_ps));
+  last->start_ps = event->start_ps;
 
   HistorySlot *slot = slot_of(history, tag, event->site);
-  int64_t length_ps = wrapping_sub(event->end_ps, event->start_ps), differences = 0;
+  int64_t length_ps = wrapping_sub(event->end_ps, event->start_ps);
   if (length_ps != slot->length_ps) {
     fields |= NEW_LENGTH;
     at = varint_put(at, slot->length_ps = length_ps);
   }
-  int value_count = trace_kinds[event->kind].value_count;
-  for (int i = 0; i < value_count; i++) differences |= event->values[i] ^ slot->values[i];
-  if (differences) {
+  if (event->kind != TRACE_WAIT && take_values(slot, event)) {
     fields |= NEW_VALUES;
-    for (int i = 0; i < value_count; i++) at = varint_put(at, slot->values[i] = event->values[i]);
+    for (int i = 0; i < trace_kinds[event->kind].value_count; i++)
+      at = varint_put(at, slot->values[i]);
   }
   head[0] = (uint8_t)tag;
   head[1] = (uint8_t)fields;
@@ -51,7 +68,9 @@ static inline uint8_t *put_event(uint8_t *restrict at, EventHistory *restrict hi
 
 uint8_t *format_put_events(uint8_t *at, EventHistory *history, const TraceEvent *events,
                            int count) {
-  for (int i = 0; i < count; i++) at = put_event(at, history, &events[i]);
+  EventPlace last = history->last;
+  for (int i = 0; i < count; i++) at = put_event(at, &last, history, &events[i]);
+  history->last = last;
   return at;
 }
 
@@ -61,21 +80,17 @@ bool format_get_event(Codec *codec, EventHistory *history, uint8_t tag, TraceEve
       codec->at == codec->end)
     return false;
   int fields = *codec->at++;
-  if (fields & NEW_DEVICE)
-    history->device = (int32_t)wrapping_add(history->device, codec_next(codec));
-  if (fields & NEW_PROGRAM) history->program = (int32_t)codec_next(codec);
-  if (fields & NEW_SITE) history->site = (int32_t)wrapping_add(history->site, codec_next(codec));
-  history->start_ps = wrapping_add(history->start_ps, codec_next(codec));
-  HistorySlot *slot = slot_of(history, tag, history->site);
+  EventPlace *last = &history->last;
+  if (fields & NEW_DEVICE) last->device = (int32_t)wrapping_add(last->device, codec_next(codec));
+  if (fields & NEW_PROGRAM) last->program = (int32_t)codec_next(codec);
+  if (fields & NEW_SITE) last->site = (int32_t)wrapping_add(last->site, codec_next(codec));
+  last->start_ps = wrapping_add(last->start_ps, codec_next(codec));
+  HistorySlot *slot = slot_of(history, tag, last->site);
   if (fields & NEW_LENGTH) slot->length_ps = codec_next(codec);
-  *out = (TraceEvent){kind,
-                      detail,
-                      fields & SEQUENCER_MASK,
-                      history->device,
-                      history->program,
-                      history->site,
-                      history->start_ps,
-                      .end_ps = wrapping_add(history->start_ps, slot->length_ps)};
+  *out = (TraceEvent){
+      kind,       detail,         fields & SEQUENCER_MASK,
+      false,      last->device,   last->program,
+      last->site, last->start_ps, .end_ps = wrapping_add(last->start_ps, slot->length_ps)};
   for (int i = 0; i < trace_kinds[kind].value_count; i++) {
     if (fields & NEW_VALUES) slot->values[i] = codec_next(codec);
     out->values[i] = slot->values[i];

@@ -27,17 +27,22 @@ enum { MAX_EVENT_BYTES = 2 + (5 + TRACE_VALUE_COUNT) * VARINT_MAX_BYTES };
 
 typedef struct {
   int64_t length_ps;
+  uint64_t hash;  // For the writer: of the values, if they were borrowed; else 0.
   int64_t values[TRACE_VALUE_COUNT];
 } HistorySlot;
 
-// What a frame has held so far. Zeroed at its start.
 typedef struct {
   int64_t start_ps;
   int32_t device;
   int32_t program;
   int32_t site;
-  HistorySlot
-      slots[HISTORY_SLOTS];  // By first byte and site, since an op in a loop repeats itself.
+} EventPlace;
+
+// What a frame has held so far. Zeroed at its start.
+typedef struct {
+  EventPlace last;
+  // By first byte and site, since an op in a loop repeats itself.
+  HistorySlot slots[HISTORY_SLOTS];
 } EventHistory;
 
 // Returns the place after the events.

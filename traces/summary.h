@@ -38,6 +38,8 @@ typedef struct {
   const SummaryDevice *devices;
   int warning_count;  // A summary lists equal warnings once.
   const TraceWarning *warnings;
+  int standing_warning_count;  // The first, which each launch of its program has. A trace has them
+                               // once.
 } SummaryPart;
 
 typedef struct {

@@ -76,7 +76,8 @@ bool trace_is_on(const TraceWriter *writer);
 bool trace_needs_program(TraceWriter *writer, int id);
 void trace_write_program(TraceWriter *writer, const TraceProgram *program);
 
-void trace_write_part(TraceWriter *writer, const SummaryPart *part);
+// `event` is the launch, transfer or compilation that the part sums up. It may be NULL.
+void trace_write_part(TraceWriter *writer, const SummaryPart *part, const TraceEvent *event);
 void trace_write(TraceWriter *writer, const TraceEvent *events, int count);
 
 // Gathers one thread's events, so that they share one turn at the writer's lock.

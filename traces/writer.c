@@ -11,7 +11,11 @@
 #include "base/util.h"
 #include "traces/format.h"
 
-enum { COMPRESSION_LEVEL = 1, FRAME_TARGET_BYTES = 1 << 20 };
+// Higher levels save a few percent of a trace that is already small.
+enum { COMPRESSION_LEVEL = -1, FRAME_TARGET_BYTES = 1 << 20 };
+
+// What every open output has of a program.
+enum { HAS_NOTHING, HAS_DEFINITION, HAS_WARNINGS_TOO };
 
 struct TraceWriter {
   pthread_mutex_t lock;
@@ -25,7 +29,8 @@ struct TraceWriter {
   bool capturing;
   Text capture;
 
-  Text defined;  // A byte for each program id: whether every open output has it.
+  Text defined;             // A byte for each program id: HAS_NOTHING and so on.
+  atomic_int last_defined;  // One such id, to be read without the lock; or TRACE_NONE.
   Text frame;
   int frame_events;
   EventHistory history;
@@ -115,6 +120,7 @@ static void end_frame(TraceWriter *writer) {
 
 static void start_output(TraceWriter *writer, int output) {
   writer->defined.size = 0;
+  atomic_store(&writer->last_defined, TRACE_NONE);
   emit(writer, &writer->heading, output);
   update_on(writer);
 }
@@ -207,9 +213,15 @@ static bool lock_if_on(TraceWriter *writer) {
   return trace_is_on(writer) && pthread_mutex_lock(&writer->lock) == 0;
 }
 
+static int program_state(const TraceWriter *writer, int id) {
+  return (size_t)id < writer->defined.size ? writer->defined.data[id] : HAS_NOTHING;
+}
+
 bool trace_needs_program(TraceWriter *writer, int id) {
-  if (!lock_if_on(writer)) return false;
-  bool defined = (size_t)id < writer->defined.size && writer->defined.data[id];
+  if (!trace_is_on(writer) || atomic_load(&writer->last_defined) == id) return false;
+  pthread_mutex_lock(&writer->lock);
+  bool defined = program_state(writer, id) != HAS_NOTHING;
+  if (defined) atomic_store(&writer->last_defined, id);
   pthread_mutex_unlock(&writer->lock);
   return !defined;
 }
@@ -226,19 +238,11 @@ void trace_write_program(TraceWriter *writer, const TraceProgram *program) {
   format_code_program(&codec, (TraceProgram *)program);
   Text *defined = &writer->defined;
   while (defined->size <= (size_t)program->id && !defined->failed) text_append(defined, "", 1);
-  if (!defined->failed) defined->data[program->id] = 1;
+  if (!defined->failed) defined->data[program->id] = HAS_DEFINITION;
   pthread_mutex_unlock(&writer->lock);
 }
 
-void trace_write_part(TraceWriter *writer, const SummaryPart *part) {
-  if (!lock_if_on(writer)) return;
-  Codec codec = begin_record(writer, RECORD_PART);
-  format_code_part(&codec, (SummaryPart *)part);
-  pthread_mutex_unlock(&writer->lock);
-}
-
-void trace_write(TraceWriter *writer, const TraceEvent *events, int count) {
-  if (!lock_if_on(writer)) return;
+static void put_events(TraceWriter *writer, const TraceEvent *events, int count) {
   Text *frame = &writer->frame;
   while (count > 0) {
     int taken = MIN(MIN(count, TRACE_BATCH_EVENTS), FRAME_EVENTS - writer->frame_events);
@@ -250,5 +254,26 @@ void trace_write(TraceWriter *writer, const TraceEvent *events, int count) {
     events += taken;
     count -= taken;
   }
+}
+
+void trace_write_part(TraceWriter *writer, const SummaryPart *part, const TraceEvent *event) {
+  if (!lock_if_on(writer)) return;
+  SummaryPart news = *part;
+  int state = event ? program_state(writer, event->program) : HAS_NOTHING;
+  if (state == HAS_WARNINGS_TOO && part->standing_warning_count) {
+    news.warnings += part->standing_warning_count;
+    news.warning_count -= part->standing_warning_count;
+  } else if (state == HAS_DEFINITION && part->standing_warning_count) {
+    writer->defined.data[event->program] = HAS_WARNINGS_TOO;
+  }
+  if (event) put_events(writer, event, 1);
+  Codec codec = begin_record(writer, RECORD_PART);
+  format_code_part(&codec, &news);
+  pthread_mutex_unlock(&writer->lock);
+}
+
+void trace_write(TraceWriter *writer, const TraceEvent *events, int count) {
+  if (!lock_if_on(writer)) return;
+  put_events(writer, events, count);
   pthread_mutex_unlock(&writer->lock);
 }

@@ -56,8 +56,10 @@ void sketch_launch(TraceWriter *writer, int devices, int64_t start_us, int64_t e
   sketch_add(writer,
              sketch_event(TRACE_LAUNCH, 0, TRACE_NONE, TRACE_NONE, start_us - 1, end_us + 1));
   trace_write_part(
-      writer, &(SummaryPart){(start_us - 1) * US, (end_us + 1) * US, start_us * US, end_us * US,
-                             .launches = 1, .device_count = devices, .devices = list});
+      writer,
+      &(SummaryPart){(start_us - 1) * US, (end_us + 1) * US, start_us * US, end_us * US,
+                     .launches = 1, .device_count = devices, .devices = list},
+      NULL);
 }
 
 Text sketch_end(TraceWriter *writer) {

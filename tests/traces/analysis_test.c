@@ -117,7 +117,7 @@ Test(analysis, nested_fast_forwards_and_folded_devices_multiply) {
   TraceEvent execution = sketch_event(TRACE_EXECUTE, 0, 0, TRACE_NONE, 1, 151);
   execution.execute.folded = 3;
   sketch_add(writer, execution);
-  trace_write_part(writer, &(SummaryPart){.start_ps = US, .end_ps = 151 * US, .launches = 1});
+  trace_write_part(writer, &(SummaryPart){.start_ps = US, .end_ps = 151 * US, .launches = 1}, NULL);
   const Analysis *analysis = analyze(writer);
   expect_parts_us(analysis, (double[]){100, 50, 0, 0, 0, 0});
   const OpStats *matmul = &analysis->ops[1 + SITE_MATMUL];
@@ -157,7 +157,7 @@ Test(analysis, memory_peaks_where_most_is_live_and_a_chain_needs_data_flow) {
   for (int order = 0; order < 2; order++) {
     TraceWriter *writer = sketch_begin();
     sketch_add(writer, sketch_event(TRACE_TRANSFER, TRACE_TO_DEVICE, 0, TRACE_NONE, 0, 4));
-    trace_write_part(writer, &(SummaryPart){.end_ps = 4 * US});
+    trace_write_part(writer, &(SummaryPart){.end_ps = 4 * US}, NULL);
     add_stream(writer, order ? SITE_SHIFT : SITE_SCALE, 5);
     add_stream(writer, order ? SITE_SCALE : SITE_SHIFT, 15);
     sketch_launch(writer, 1, 5, 25);
