@@ -79,7 +79,8 @@ struct Sequencer {
   int index;  // SEQUENCER_CORE0 and so on.
   int core;
   SequencerState state;
-  char event_head[offsetof(TraceEvent, site)];  // What all its events start with.
+  _Alignas(
+      TraceEvent) char event_head[offsetof(TraceEvent, site)];  // What all its events start with.
   Meeting meeting;
   int64_t unit_free_ps[UNIT_HOST + 1];
   Fork *forks;  // The one it runs, then those that wait for it.

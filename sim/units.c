@@ -115,11 +115,10 @@ static Error *find_peer(const Run *run, const Sequencer *sequencer, int64_t inde
   return NULL;
 }
 
-static void trace_link(Run *run, const Sequencer *sequencer, const IciTransfer *transfer,
+static void trace_link(Run *run, const Sequencer *sequencer, const IciTransfer *transfer, int site,
                        int64_t bytes, int peer_id) {
   TraceEvent *event =
-      run_add_event(run, sequencer, TRACE_LINK, current_instruction(run, sequencer)->site,
-                    transfer->start_ps, transfer->landed_ps);
+      run_add_event(run, sequencer, TRACE_LINK, site, transfer->start_ps, transfer->landed_ps);
   event->link.bytes = bytes;
   event->link.peer = peer_id;
 }
@@ -152,8 +151,9 @@ Error *units_remote_dma(Run *run, Sequencer *sequencer) {
                     (RaceTimes){sequencer->now_ps, transfer.sent_ps, transfer.landed_ps}));
   }
   TRY(values_execute(run, sequencer));
-  if (run->tracing && timing->bytes) trace_link(run, sequencer, &transfer, timing->bytes, peer_id);
   int site = instruction->site;
+  if (run->tracing && timing->bytes)
+    trace_link(run, sequencer, &transfer, site, timing->bytes, peer_id);
   TRY(sync_signal(run, device, sent, (Signal){transfer.sent_ps, site, TRACE_FOR_LINKS}));
   TRY(sync_signal(run, peer, landed, (Signal){transfer.landed_ps, site, TRACE_FOR_LINKS}));
   sequencer->now_ps += timing->busy_ps;

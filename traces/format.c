@@ -10,22 +10,17 @@ static HistorySlot *slot_of(EventHistory *history, unsigned tag, int32_t site) {
   return &history->slots[((unsigned)site * 13 + tag) % HISTORY_SLOTS];
 }
 
-// Returns whether the event's values are new to the slot, which then has them.
-static inline bool take_values(HistorySlot *slot, const TraceEvent *event) {
-  const int64_t *values = event->values;
-  uint64_t hash = 0;
-  if (event->borrows_values) {
-    if (event->borrowed->hash == slot->hash) return false;
-    values = event->borrowed->values;
-    hash = event->borrowed->hash;
-  }
-  int64_t differences = 0;
-  for (int i = 0, count = trace_kinds[event->kind].value_count; i < count; i++) {
-    differences |= values[i] ^ slot->values[i];
-    slot->values[i] = values[i];
-  }
+// Writes the event's values, unless the slot has them already.
+static inline uint8_t *put_values(uint8_t *restrict at, HistorySlot *restrict slot,
+                                  const TraceEvent *restrict event) {
+  uint64_t hash = event->borrows_values ? event->borrowed->hash : 0;
+  if (event->kind == TRACE_WAIT || (hash && hash == slot->hash)) return at;
   slot->hash = hash;
-  return differences;
+  const int64_t *values = hash ? event->borrowed->values : event->values;
+  int count = trace_kinds[event->kind].value_count, same = 0;
+  while (same < count && values[same] == slot->values[same]) same++;
+  for (int i = 0; same < count && i < count; i++) at = varint_put(at, slot->values[i] = values[i]);
+  return at;
 }
 
 static inline uint8_t *put_event(uint8_t *restrict at, EventPlace *restrict last,
@@ -56,14 +51,11 @@ static inline uint8_t *put_event(uint8_t *restrict at, EventPlace *restrict last
     fields |= NEW_LENGTH;
     at = varint_put(at, slot->length_ps = length_ps);
   }
-  if (event->kind != TRACE_WAIT && take_values(slot, event)) {
-    fields |= NEW_VALUES;
-    for (int i = 0; i < trace_kinds[event->kind].value_count; i++)
-      at = varint_put(at, slot->values[i]);
-  }
+  uint8_t *end = put_values(at, slot, event);
+  if (end != at) fields |= NEW_VALUES;
   head[0] = (uint8_t)tag;
   head[1] = (uint8_t)fields;
-  return at;
+  return end;
 }
 
 uint8_t *format_put_events(uint8_t *at, EventHistory *history, const TraceEvent *events,

@@ -143,7 +143,7 @@ int main(void) {
          "bytes/event");
   measure_overhead(512, 3, trace);
   measure_overhead(128, 100, trace);
-  double step_events = measure_overhead(8, 2000, trace), bytes = 0;
+  double step_events = measure_overhead(8, 4000, trace), bytes = 0;
 
   run(8, (int)(LONG_TRACE_EVENTS / step_events) + 1, trace);
   printf("\n%.0f events\n", count_events(trace, &bytes));
