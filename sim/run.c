@@ -117,10 +117,10 @@ Error *run_give_slots(const Run *run, Device *device) {
 
 void run_start_device(Run *run, Device *device, int pc, int64_t time_ps) {
   for (int i = 0; run->tracing && i < SEQUENCER_COUNT; i++) {
-    TraceEvent event = {.sequencer = (uint8_t)i,
-                        .device = device->report->device_id,
-                        .program = run->launch->program_id};
-    memcpy(device->sequencers[i].event_head, &event, sizeof device->sequencers[i].event_head);
+    TraceEvent *head = &device->sequencers[i].event_head;
+    head->sequencer = (uint8_t)i;
+    head->device = device->report->device_id;
+    head->program = run->launch->program_id;
   }
   Sequencer *first = &device->sequencers[SEQUENCER_CORE0];
   first->pc = pc;

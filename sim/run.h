@@ -79,8 +79,6 @@ struct Sequencer {
   int index;  // SEQUENCER_CORE0 and so on.
   int core;
   SequencerState state;
-  _Alignas(
-      TraceEvent) char event_head[offsetof(TraceEvent, site)];  // What all its events start with.
   Meeting meeting;
   int64_t unit_free_ps[UNIT_HOST + 1];
   Fork *forks;  // The one it runs, then those that wait for it.
@@ -88,7 +86,8 @@ struct Sequencer {
   int fork_count;
   HostTransfer transfer;
   bool feed_is_dry;
-  int64_t absent_ps;  // The time that it left at, or wants to claim, while it is absent.
+  TraceEvent event_head;  // The fields before `site`, for all its events.
+  int64_t absent_ps;      // The time that it left at, or wants to claim, while it is absent.
 };
 
 // A sequencer's place in line.
@@ -317,7 +316,7 @@ void diagnose_put_instruction(const Run *run, int pc, Text *out);
 static inline TraceEvent *run_add_event(Run *run, const Sequencer *sequencer, TraceKind kind,
                                         int site, int64_t start_ps, int64_t end_ps) {
   TraceEvent *event = trace_batch_next(&run->batch);
-  memcpy(event, sequencer->event_head, sizeof sequencer->event_head);
+  memcpy(event, &sequencer->event_head, offsetof(TraceEvent, site));
   event->kind = kind;
   event->site = site;
   event->start_ps = start_ps;

@@ -1,5 +1,6 @@
 #include "traces/format.h"
 
+#include "base/util.h"
 #include "traces/names.h"
 
 // Times from a damaged file may be anything, so arithmetic on them wraps.
@@ -142,26 +143,35 @@ void format_code_program(Codec *codec, TraceProgram *program) {
   for (int i = 0; i < program->buffer_count; i++) code_buffer(codec, &buffers[i]);
 }
 
-static void code_time_since(Codec *codec, int64_t *time_ps, int64_t origin_ps) {
-  int64_t offset = wrapping_sub(*time_ps, origin_ps);
-  codec_int64(codec, &offset);
-  if (!codec->out) *time_ps = wrapping_add(origin_ps, offset);
+// Every launch writes a part, so its numbers go in runs.
+static void code_times(Codec *codec, SummaryPart *part) {
+  int64_t start_ps = part->start_ps;
+  int64_t times_ps[] = {start_ps, wrapping_sub(part->end_ps, start_ps),
+                        wrapping_sub(part->busy_start_ps, start_ps),
+                        wrapping_sub(part->busy_end_ps, start_ps)};
+  codec_int64s(codec, times_ps, COUNT_OF(times_ps));
+  if (codec->out) return;
+  part->start_ps = start_ps = times_ps[0];
+  part->end_ps = wrapping_add(start_ps, times_ps[1]);
+  part->busy_start_ps = wrapping_add(start_ps, times_ps[2]);
+  part->busy_end_ps = wrapping_add(start_ps, times_ps[3]);
 }
 
 static void code_device(Codec *codec, SummaryDevice *device) {
   codec_int(codec, &device->device);
-  codec_int64(codec, &device->hbm_peak_bytes);
-  codec_int64(codec, &device->host_wait_ps);
-  codec_int64(codec, &device->infeed_wait_ps);
-  codec_int64(codec, &device->outfeed_wait_ps);
-  for (int i = 0; i < COLLECTIVE_KIND_COUNT; i++) codec_int64(codec, &device->collectives[i]);
+  int64_t amounts[] = {device->hbm_peak_bytes, device->host_wait_ps, device->infeed_wait_ps,
+                       device->outfeed_wait_ps};
+  codec_int64s(codec, amounts, COUNT_OF(amounts));
+  codec_int64s(codec, device->collectives, COLLECTIVE_KIND_COUNT);
+  if (codec->out) return;
+  device->hbm_peak_bytes = amounts[0];
+  device->host_wait_ps = amounts[1];
+  device->infeed_wait_ps = amounts[2];
+  device->outfeed_wait_ps = amounts[3];
 }
 
 void format_code_part(Codec *codec, SummaryPart *part) {
-  codec_int64(codec, &part->start_ps);
-  code_time_since(codec, &part->end_ps, part->start_ps);
-  code_time_since(codec, &part->busy_start_ps, part->start_ps);
-  code_time_since(codec, &part->busy_end_ps, part->start_ps);
+  code_times(codec, part);
   code_amount(codec, &part->flops);
   code_amount(codec, &part->ici_bytes);
   codec_int64(codec, &part->host_round_trips);
