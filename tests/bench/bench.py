@@ -5,7 +5,6 @@ import ctypes
 import functools
 import importlib.util
 import json
-import math
 import multiprocessing
 import os
 import resource
@@ -27,7 +26,8 @@ import workloads
 ROOT = Path(__file__).resolve().parents[2]
 CPU, TARGET = "cpu", "v5e-8"
 TIMING_SECONDS = 0.4
-TRACING_SECONDS, BURST_SECONDS = 2.0, 0.02
+TRACING_SECONDS, BURST_SECONDS = 2.5, 0.03
+SIZED_CALLS = 10  # A shorter trace is mostly its programs' definitions.
 OPTAX_TESTS = ["transforms._clipping_test", "transforms._adding_test", "losses._regression_test"]
 
 
@@ -240,8 +240,10 @@ def tracing_here(builder: workloads.Builder) -> tuple[float, float, bytes]:
         burst(calls)
         _library.call("trace_end", client, ctypes.byref(data), ctypes.byref(size))
 
-    burst(2)
-    calls = math.ceil(BURST_SECONDS / timed(lambda: burst(1)))
+    burst(1)
+    calls = 1
+    while timed(functools.partial(burst, calls)) < BURST_SECONDS:
+        calls *= 2
     plain, traced = [], []
     turns = [(plain, burst), (traced, traced_burst)]
     deadline = time.perf_counter() + TRACING_SECONDS
@@ -250,6 +252,7 @@ def tracing_here(builder: workloads.Builder) -> tuple[float, float, bytes]:
         for times, action in turns:
             times.append(timed(functools.partial(action, calls)))
     ratio = median(on / off for on, off in zip(traced, plain, strict=True))
+    traced_burst(max(calls, SIZED_CALLS))
     return median(plain) / calls, ratio, ctypes.string_at(data, size.value)
 
 
