@@ -8,17 +8,13 @@ void codec_fail(Codec *codec) {
   codec->at = codec->end;
 }
 
-void codec_int64s(Codec *codec, int64_t *values, int count) {
+void codec_int64(Codec *codec, int64_t *value) {
   if (!codec->out) {
-    for (int i = 0; i < count; i++) values[i] = codec_next(codec);
-  } else if (text_reserve(codec->out, (size_t)count * VARINT_MAX_BYTES)) {
-    uint8_t *at = text_end(codec->out);
-    for (int i = 0; i < count; i++) at = varint_put(at, values[i]);
-    text_end_at(codec->out, at);
+    *value = codec_next(codec);
+  } else if (text_reserve(codec->out, VARINT_MAX_BYTES)) {
+    text_end_at(codec->out, varint_put(text_end(codec->out), *value));
   }
 }
-
-void codec_int64(Codec *codec, int64_t *value) { codec_int64s(codec, value, 1); }
 
 static void code_within(Codec *codec, int *value, int64_t low, int64_t high) {
   int64_t wide = codec->out ? *value : 0;

@@ -45,7 +45,6 @@ static inline int64_t codec_next(Codec *codec) {
 }
 
 void codec_int64(Codec *codec, int64_t *value);
-void codec_int64s(Codec *codec, int64_t *values, int count);
 void codec_int(Codec *codec, int *value);
 void codec_bool(Codec *codec, bool *value);
 void codec_double(Codec *codec, double *value);

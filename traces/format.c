@@ -1,6 +1,7 @@
 #include "traces/format.h"
 
-#include "base/util.h"
+#include <string.h>
+
 #include "traces/names.h"
 
 // Times from a damaged file may be anything, so arithmetic on them wraps.
@@ -143,35 +144,25 @@ void format_code_program(Codec *codec, TraceProgram *program) {
   for (int i = 0; i < program->buffer_count; i++) code_buffer(codec, &buffers[i]);
 }
 
-// Every launch writes a part, so its numbers go in runs.
-static void code_times(Codec *codec, SummaryPart *part) {
-  int64_t start_ps = part->start_ps;
-  int64_t times_ps[] = {start_ps, wrapping_sub(part->end_ps, start_ps),
-                        wrapping_sub(part->busy_start_ps, start_ps),
-                        wrapping_sub(part->busy_end_ps, start_ps)};
-  codec_int64s(codec, times_ps, COUNT_OF(times_ps));
-  if (codec->out) return;
-  part->start_ps = start_ps = times_ps[0];
-  part->end_ps = wrapping_add(start_ps, times_ps[1]);
-  part->busy_start_ps = wrapping_add(start_ps, times_ps[2]);
-  part->busy_end_ps = wrapping_add(start_ps, times_ps[3]);
+static void code_time_since(Codec *codec, int64_t *time_ps, int64_t origin_ps) {
+  int64_t offset = wrapping_sub(*time_ps, origin_ps);
+  codec_int64(codec, &offset);
+  if (!codec->out) *time_ps = wrapping_add(origin_ps, offset);
 }
 
 static void code_device(Codec *codec, SummaryDevice *device) {
   codec_int(codec, &device->device);
-  int64_t amounts[] = {device->hbm_peak_bytes, device->host_wait_ps, device->infeed_wait_ps,
-                       device->outfeed_wait_ps};
-  codec_int64s(codec, amounts, COUNT_OF(amounts));
-  codec_int64s(codec, device->collectives, COLLECTIVE_KIND_COUNT);
-  if (codec->out) return;
-  device->hbm_peak_bytes = amounts[0];
-  device->host_wait_ps = amounts[1];
-  device->infeed_wait_ps = amounts[2];
-  device->outfeed_wait_ps = amounts[3];
+  codec_int64(codec, &device->hbm_peak_bytes);
+  codec_int64(codec, &device->host_wait_ps);
+  codec_int64(codec, &device->infeed_wait_ps);
+  codec_int64(codec, &device->outfeed_wait_ps);
+  for (int i = 0; i < COLLECTIVE_KIND_COUNT; i++) codec_int64(codec, &device->collectives[i]);
 }
 
-void format_code_part(Codec *codec, SummaryPart *part) {
-  code_times(codec, part);
+static void code_part_after_start(Codec *codec, SummaryPart *part) {
+  code_time_since(codec, &part->end_ps, part->start_ps);
+  code_time_since(codec, &part->busy_start_ps, part->start_ps);
+  code_time_since(codec, &part->busy_end_ps, part->start_ps);
   code_amount(codec, &part->flops);
   code_amount(codec, &part->ici_bytes);
   codec_int64(codec, &part->host_round_trips);
@@ -186,4 +177,37 @@ void format_code_part(Codec *codec, SummaryPart *part) {
     codec_string(codec, &warnings[i].message);
     codec_string(codec, &warnings[i].location);
   }
+}
+
+void format_get_part(Codec *codec, SummaryPart *out) {
+  codec_int64(codec, &out->start_ps);
+  code_part_after_start(codec, out);
+}
+
+static bool repeats_part(const LastPart *last, const SummaryPart *part) {
+  const SummaryPart *old = &last->part;
+  int64_t shift_ps = wrapping_sub(part->start_ps, old->start_ps);
+  size_t device_bytes = (size_t)part->device_count * sizeof *part->devices;
+  return !part->warning_count && !old->warning_count && device_bytes &&
+         device_bytes == last->devices.size && !last->bytes.failed &&
+         wrapping_sub(part->end_ps, old->end_ps) == shift_ps &&
+         wrapping_sub(part->busy_start_ps, old->busy_start_ps) == shift_ps &&
+         wrapping_sub(part->busy_end_ps, old->busy_end_ps) == shift_ps &&
+         part->flops == old->flops && part->ici_bytes == old->ici_bytes &&
+         part->host_round_trips == old->host_round_trips && part->launches == old->launches &&
+         part->compilations == old->compilations &&
+         memcmp(last->devices.data, part->devices, device_bytes) == 0;
+}
+
+void format_put_part(Text *out, LastPart *last, const SummaryPart *part) {
+  if (!repeats_part(last, part)) {
+    last->part = *part;
+    last->devices.size = last->bytes.size = 0;
+    last->devices.failed = last->bytes.failed = false;
+    text_append(&last->devices, part->devices, (size_t)part->device_count * sizeof *part->devices);
+    code_part_after_start(&(Codec){.out = &last->bytes}, &last->part);
+  }
+  codec_int64(&(Codec){.out = out}, &(int64_t){part->start_ps});
+  text_append(out, last->bytes.data, last->bytes.size);
+  out->failed |= last->bytes.failed;
 }

@@ -54,5 +54,13 @@ bool format_get_event(Codec *codec, EventHistory *history, uint8_t tag, TraceEve
 void format_code_target(Codec *codec, TraceTarget *target);
 void format_code_program(Codec *codec, TraceProgram *program);
 
-// Its times are relative to its start, so that like parts have like bytes.
-void format_code_part(Codec *codec, SummaryPart *part);
+// A part's times are relative to its start, so like parts have like bytes. The writer keeps the
+// last one's, since coding them took a twentieth of a small launch's time.
+typedef struct {
+  SummaryPart part;
+  Text devices;
+  Text bytes;
+} LastPart;
+
+void format_put_part(Text *out, LastPart *last, const SummaryPart *part);
+void format_get_part(Codec *codec, SummaryPart *out);

@@ -156,7 +156,7 @@ static Error *read_passing_record(void *context) {
     return NULL;
   }
   SummaryPart part = {0};
-  format_code_part(record->codec, &part);
+  format_get_part(record->codec, &part);
   if (!record->pass->loading || record->codec->failed) return NULL;
   summary_add(record->pass->trace->summary, &part);
   if (part.launches) forget_unfinished(&record->pass->unfinished);

@@ -34,6 +34,7 @@ struct TraceWriter {
   Text frame;
   int frame_events;
   EventHistory history;
+  LastPart last_part;
   ZSTD_CCtx *compressor;
 };
 
@@ -60,6 +61,8 @@ void trace_writer_destroy(TraceWriter *writer) {
   text_free(&writer->capture);
   text_free(&writer->defined);
   text_free(&writer->frame);
+  text_free(&writer->last_part.devices);
+  text_free(&writer->last_part.bytes);
   pthread_mutex_destroy(&writer->lock);
   free(writer);
 }
@@ -226,15 +229,15 @@ bool trace_needs_program(TraceWriter *writer, int id) {
   return !defined;
 }
 
-static Codec begin_record(TraceWriter *writer, uint8_t tag) {
+static void begin_record(TraceWriter *writer, uint8_t tag) {
   if (writer->frame.size >= FRAME_TARGET_BYTES) end_frame(writer);
   text_append(&writer->frame, &tag, 1);
-  return codec_writer(&writer->frame);
 }
 
 void trace_write_program(TraceWriter *writer, const TraceProgram *program) {
   if (!lock_if_on(writer)) return;
-  Codec codec = begin_record(writer, RECORD_PROGRAM);
+  begin_record(writer, RECORD_PROGRAM);
+  Codec codec = codec_writer(&writer->frame);
   format_code_program(&codec, (TraceProgram *)program);
   Text *defined = &writer->defined;
   while (defined->size <= (size_t)program->id && !defined->failed) text_append(defined, "", 1);
@@ -267,8 +270,8 @@ void trace_write_part(TraceWriter *writer, const SummaryPart *part, const TraceE
     writer->defined.data[event->program] = HAS_WARNINGS_TOO;
   }
   if (event) put_events(writer, event, 1);
-  Codec codec = begin_record(writer, RECORD_PART);
-  format_code_part(&codec, &news);
+  begin_record(writer, RECORD_PART);
+  format_put_part(&writer->frame, &writer->last_part, &news);
   pthread_mutex_unlock(&writer->lock);
 }
 

@@ -150,3 +150,42 @@ Test(stream, a_full_disk_costs_the_file_and_not_the_capture) {
   trace_destroy(trace);
   text_free(&bytes);
 }
+
+// Each part differs from the one before in one field, or only in its start.
+Test(stream, parts_that_nearly_repeat_come_back_as_they_were) {
+  static const TraceWarning kWarnings[] = {{"standing", "always", ""}, {"passing", "once", ""}};
+  SummaryDevice device = {.device = 1};
+  SummaryPart part = {0,
+                      900,
+                      100,
+                      800,
+                      .launches = 1,
+                      .device_count = 1,
+                      .devices = &device,
+                      .warning_count = 1,
+                      .warnings = kWarnings,
+                      .standing_warning_count = 1};
+  TraceWriter *writer = sketch_begin();
+  Summary *expected = summary_create("sketch", 1);
+  for (int i = 0; i < 24; i++) {
+    part.start_ps += 1000, part.end_ps += 1000 + (i == 23), part.busy_start_ps += 1000 + (i == 4);
+    part.busy_end_ps += 1000 - 7 * (i == 6);
+    part.flops += i == 8, part.ici_bytes += i == 10, part.host_round_trips += i == 12;
+    part.launches += i == 14, part.compilations += i == 16, device.collectives[5] += i == 18;
+    part.warning_count = 1 + (i == 20);
+    TraceEvent launch = sketch_event(TRACE_LAUNCH, 0, TRACE_NONE, TRACE_NONE, 0, 1);
+    trace_write_part(writer, &part, &launch);
+    summary_add(expected, &part);
+  }
+  Text bytes = sketch_end(writer);
+  Trace *trace = NULL;
+  ASSERT_OK(trace_load_bytes("t", bytes.data, bytes.size, &trace));
+  SummaryTotals a = summary_totals(trace->summary), b = summary_totals(expected);
+  cr_expect(a.sim_time_ps == b.sim_time_ps && a.device_time_ps == b.device_time_ps);
+  cr_expect(a.flops == 16 && a.ici_bytes == 14 && a.host_round_trips == 12);
+  cr_expect(a.launches == 34 && a.compilations == 8 && a.collectives[5] == 6);
+  cr_expect_eq(a.warning_count, 2);
+  summary_destroy(expected);
+  trace_destroy(trace);
+  text_free(&bytes);
+}
