@@ -7,10 +7,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/util.h"
 
-enum { FIRST_BLOCK_BYTES = 8 << 10, LAST_BLOCK_BYTES = 1 << 20, ALIGNMENT = 16 };
+enum { FIRST_BLOCK_BYTES = 8 << 10, LAST_BLOCK_BYTES = 32 << 20, ALIGNMENT = 16 };
+enum { MOST_SHARED_BYTES = 512 << 10 };  // A larger allocation has a chunk to itself.
+enum { HUGE_PAGE_BYTES = 2 << 20, LEAST_HUGE_CHUNK_BYTES = 16 << 20 };
 
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { REDZONE_BYTES = 16 };
@@ -62,9 +65,16 @@ void arena_unwind(Arena *arena, Error *error) {
   longjmp(*arena->guard, 1);
 }
 
+// Page faults would be a third of the time that compiling a large program takes.
+static void ask_for_huge_pages(char *data, size_t bytes) {
+  size_t skipped = -(uintptr_t)data % HUGE_PAGE_BYTES;
+  madvise(data + skipped, (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+}
+
 static char *add_chunk(Arena *arena, size_t bytes) {
   Chunk *chunk = calloc(1, sizeof(Chunk) + bytes);
   if (!chunk) arena_unwind(arena, error_out_of_memory());
+  if (bytes >= LEAST_HUGE_CHUNK_BYTES) ask_for_huge_pages(chunk->data, bytes);
   chunk->next = arena->chunks;
   arena->chunks = chunk;
   // Chunks start poisoned, or ASan would miss overruns into a neighbour.
@@ -79,7 +89,7 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
   }
   size_t step = (size_t)round_up((int64_t)MAX(bytes, 1), ALIGNMENT) + REDZONE_BYTES;
   char *start;
-  if (step > arena->block_bytes / 2) {
+  if (step > MIN(arena->block_bytes / 2, (size_t)MOST_SHARED_BYTES)) {
     start = add_chunk(arena, step);
     arena->chunks->is_single = true;
   } else {

@@ -195,7 +195,8 @@ def scaling() -> None:
         costs = []
         for op_count in (10_000, 100_000):
             Path(folder, "long.mlir").write_text(long_program(op_count))
-            costs.append(command_cost("compile", f"{folder}/long.mlir", "-o", f"{folder}/long.elf"))
+            arguments = ("compile", f"{folder}/long.mlir", "-o", f"{folder}/long.elf")
+            costs.append(min(command_cost(*arguments) for _ in range(3)))
         print_growth("compiling 10,000 to 100,000 ops", 10, costs)
 
 
