@@ -1,7 +1,8 @@
 #include "sim/kernels/parallel.h"
 #include "sim/kernels/space.h"
 
-enum { BLOCK_ELEMENTS = 8192 };
+// What is copied is seldom in a cache, so a byte costs as much as a few additions.
+enum { BLOCK_ELEMENTS = 8192, BYTE_COST = 3 };
 
 typedef struct {
   const Backend *backend;
@@ -49,7 +50,7 @@ void kernels_copy(const Kernels *kernels, const Walk *walk) {
                from->strides);
     return;
   }
-  int64_t cost = space->elements * to->bytes;
+  int64_t cost = space->elements * to->bytes * BYTE_COST;
   widen_elements(space);
   if (!space_cut_across(space, BLOCK_ELEMENTS, 64)) space_cut_rows(space, BLOCK_ELEMENTS);
   parallel_run_small(kernels, &(Job){copy_blocks, &copy, space_block_count(space), cost, 0});
