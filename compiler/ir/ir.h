@@ -186,9 +186,19 @@ Builder ir_builder_before(Module *module, Op *op);
 // The same builder, appending to `region`.
 Builder ir_builder_inside(const Builder *builder, Region *region);
 
+// Ops mostly lie in memory in their order, with their operands and results. Fetching those a few
+// places on keeps a pass over a large program from waiting for memory.
+static inline Op *ir_next_op(const Op *op) {
+  enum { AHEAD_BYTES = 6144, OP_BYTES = 768, LINE_BYTES = 64 };
+  for (int at = AHEAD_BYTES; at < AHEAD_BYTES + OP_BYTES; at += LINE_BYTES) {
+    __builtin_prefetch((const char *)op + at);
+  }
+  return op->next;
+}
+
 // The body may remove or move `op`.
-#define FOR_EACH_OP(op, region)                                                      \
-  for (Op *op = (region)->first, *op##_next; (op) && (op##_next = (op)->next, true); \
+#define FOR_EACH_OP(op, region)                                                          \
+  for (Op *op = (region)->first, *op##_next; (op) && (op##_next = ir_next_op(op), true); \
        (op) = op##_next)
 
 static inline bool ir_has_trait(const Op *op, int trait) { return ir_ops[op->kind].traits & trait; }

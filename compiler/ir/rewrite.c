@@ -27,7 +27,7 @@ void ir_rewrite(Module *module, Region *region, IrVisitor visit, void *context, 
     for (int i = 0; i < op->regions.count; i++) {
       ir_rewrite(module, ir_region(op, i), visit, context, revisit);
     }
-    Op *previous = op->previous, *next = op->next;
+    Op *previous = op->previous, *next = ir_next_op(op);
     Builder builder = ir_builder_before(module, op);
     if (visit) visit(&builder, op, context);
     Op *first_built = previous ? previous->next : region->first;

@@ -25,7 +25,7 @@ import workloads
 
 ROOT = Path(__file__).resolve().parents[2]
 CPU, TARGET = "cpu", "v5e-8"
-TIMING_SECONDS = 0.4
+TIMING_SECONDS, SCALING_RUNS = 0.4, 3
 TRACING_SECONDS, BURST_SECONDS = 2.5, 0.03
 SIZED_CALLS = 10  # A shorter trace is mostly its programs' definitions.
 OPTAX_TESTS = ["transforms._clipping_test", "transforms._adding_test", "losses._regression_test"]
@@ -181,8 +181,8 @@ def print_growth(label: str, work: float, costs: list[tuple[float, float]]) -> N
 
 def scaling() -> None:
     def cost(*arguments: Any) -> tuple[float, float]:
-        measurement = measure(*arguments)
-        return measurement.steady_s, measurement.growth_mib
+        measurements = [measure(*arguments) for _ in range(SCALING_RUNS)]
+        return min((each.steady_s, each.growth_mib) for each in measurements)
 
     print(f"\n{'scaling':40}{'work':>6}{'ms':^27}{'MiB':^21}")
     costs = [cost(TARGET, workloads.elementwise, rows) for rows in (2000, 20_000)]
@@ -196,7 +196,7 @@ def scaling() -> None:
         for op_count in (10_000, 100_000):
             Path(folder, "long.mlir").write_text(long_program(op_count))
             arguments = ("compile", f"{folder}/long.mlir", "-o", f"{folder}/long.elf")
-            costs.append(min(command_cost(*arguments) for _ in range(3)))
+            costs.append(min(command_cost(*arguments) for _ in range(SCALING_RUNS)))
         print_growth("compiling 10,000 to 100,000 ops", 10, costs)
 
 
