@@ -35,9 +35,8 @@ static bool is_summary_op(const Program *program, const Instruction *instruction
 static bool may_loop_long(const Instruction *instruction, int position) {
   if (instruction->opcode == ISA_NEXT) return false;
   if (instruction->opcode == ISA_LOOP) return instruction->flags & INSTRUCTION_USER_LOOP;
-  const char *letters = isa_table[instruction->opcode].arguments;
-  const char *target = strchr(letters, 't');
-  return target && instruction->arguments[target - letters].constant <= position;
+  int target = instruction_target(instruction);
+  return target >= 0 && target <= position;
 }
 
 static void survey_code(TpusimExecutable *executable) {

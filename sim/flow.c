@@ -1,7 +1,6 @@
 #include "sim/flow.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "sim/decode.h"
 
@@ -75,11 +74,6 @@ static bool step_marks(const Instruction *instruction, Mark mark, bool in_collec
                        (in_operands && writes_steering_value(instruction)));
 }
 
-static int branch_target(const Instruction *instruction) {
-  const char *letters = isa_table[instruction->opcode].arguments, *letter = strchr(letters, 't');
-  return letter ? (int)instruction->arguments[letter - letters].constant : -1;
-}
-
 // One pass from `first` to before `end`. `arriving` has the marks that branches bring to each
 // position; *out_again says whether a backward branch brought new ones.
 static bool sweep(const Routine *routine, int first, int end, Mark mark, RegisterSet *arriving,
@@ -88,7 +82,7 @@ static bool sweep(const Routine *routine, int first, int end, Mark mark, Registe
   bool in_collective = false;
   for (int pc = first; pc < end; pc++) {
     const Instruction *instruction = &routine->code.items[pc];
-    int target = branch_target(instruction);
+    int target = instruction_target(instruction);
     join(&marked, &arriving[pc - first]);
     if (!step_marks(instruction, mark, in_collective, &marked)) return false;
     if (instruction->opcode == ISA_COLLECTIVE_BEGIN) in_collective = true;

@@ -311,8 +311,7 @@ Error *diagnose_deadlock(const Run *run);
 void diagnose_put_instruction(const Run *run, int pc, Text *out);
 
 // Adds an event of the sequencer to the run's batch, for the caller to give it all its values. It
-// is written in place, because zeroing and copying it took longer than encoding
-// it.
+// is written in place, because zeroing and copying it took longer than encoding it.
 static inline TraceEvent *run_add_event(Run *run, const Sequencer *sequencer, TraceKind kind,
                                         int site, int64_t start_ps, int64_t end_ps) {
   TraceEvent *event = trace_batch_next(&run->batch);

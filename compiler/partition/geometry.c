@@ -54,18 +54,17 @@ OpKind window_selection(const Op *op) {
 Indexing indexing_of_op(const Op *op) {
   bool is_gather = op->kind == OP_GATHER;
   const AttrList *attrs = &op->attrs;
+  const IndexingNames *names = attr_indexing_names(op);
   Indexing indexing = {
       .indices_operand = op->results.count,
       .indices = &ir_operand(op, op->results.count)->shape,
       .vector_dim = (int)attr_int(attrs, "index_vector_dim", 0),
-      .indexed = attr_ints(attrs, is_gather ? "start_index_map" : "scatter_dims_to_operand_dims"),
-      .operand_batching =
-          attr_ints(attrs, is_gather ? "operand_batching_dims" : "input_batching_dims"),
-      .indices_batching = attr_ints(
-          attrs, is_gather ? "start_indices_batching_dims" : "scatter_indices_batching_dims"),
+      .indexed = attr_ints(attrs, names->index_map),
+      .operand_batching = attr_ints(attrs, names->operand_batching),
+      .indices_batching = attr_ints(attrs, names->indices_batching),
   };
-  Ints within = attr_ints(attrs, is_gather ? "offset_dims" : "update_window_dims");
-  Ints dropped = attr_ints(attrs, is_gather ? "collapsed_slice_dims" : "inserted_window_dims");
+  Ints within = attr_ints(attrs, names->window);
+  Ints dropped = attr_ints(attrs, names->collapsed);
   const Shape *slices =
       is_gather ? &ir_result(op, 0)->shape : &ir_operand(op, op->operands.count - 1)->shape;
   for (int d = 0, next = 0; d < ir_operand(op, 0)->shape.rank; d++) {

@@ -40,8 +40,7 @@ static const Op *last_of_callback(const Op *op) {
 }
 
 static Value *placeholder(Builder *builder, const Shape *shape) {
-  return shape->dtype == DTYPE_TOKEN ? build_op(builder, OP_CREATE_TOKEN, *shape, 0, NULL)
-                                     : build_splat_bits(builder, *shape, 0);
+  return shape->dtype == DTYPE_TOKEN ? build_token(builder) : build_splat_bits(builder, *shape, 0);
 }
 
 // Returns the old values that the branch's results stand for.
