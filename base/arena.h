@@ -45,6 +45,12 @@ char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
        arena_grow(arena, (vec)->items, (vec)->count, &(vec)->capacity, sizeof(*(vec)->items)), \
    (vec)->items[(vec)->count] = (__VA_ARGS__), (void)(vec)->count++)
 
+// The same for an array that nothing points into, and whose new room need not be clear.
+#define VEC_APPEND(arena, vec, ...)                                                              \
+  ((vec)->items =                                                                                \
+       arena_regrow(arena, (vec)->items, (vec)->count, &(vec)->capacity, sizeof(*(vec)->items)), \
+   (vec)->items[(vec)->count] = (__VA_ARGS__), (void)(vec)->count++)
+
 // Returns `items`, or a larger copy, with room for one more.
 __attribute__((returns_nonnull)) void *arena_grow(Arena *arena, void *items, int count,
                                                   int *capacity, size_t size);

@@ -48,11 +48,17 @@ int emit_semaphores(Emitter *emitter, int count) {
   return emitter->used.semaphores - count;
 }
 
+int emit_as_is(Emitter *emitter, const Instruction *instruction) {
+  __auto_type code = &emitter->routine->code;
+  VEC_APPEND(emitter->program->arena, code, *instruction);
+  code->items[code->count - 1].site = emitter->site;
+  return code->count - 1;
+}
+
 int emit(Emitter *emitter, const Instruction *instruction) {
   Arena *arena = emitter->program->arena;
   Instruction copy = *instruction;
   int operand_count = copy.output_count + copy.input_count;
-  copy.site = emitter->site;
   if (isa_table[copy.opcode].unit != UNIT_SCALAR) copy.flags |= emitter->flags;
   copy.extents = copy.rank ? ARENA_COPY(arena, Scalar, copy.extents, copy.rank) : NULL;
   copy.operands = operand_count ? ARENA_COPY(arena, Operand, copy.operands, operand_count) : NULL;
@@ -60,10 +66,7 @@ int emit(Emitter *emitter, const Instruction *instruction) {
     const int64_t *strides = copy.operands[i].strides;
     copy.operands[i].strides = copy.rank ? ARENA_COPY(arena, int64_t, strides, copy.rank) : NULL;
   }
-  __auto_type code = &emitter->routine->code;
-  code->items = arena_regrow(arena, code->items, code->count, &code->capacity, sizeof copy);
-  code->items[code->count++] = copy;
-  return emit_position(emitter) - 1;
+  return emit_as_is(emitter, &copy);
 }
 
 void emit_land(Emitter *emitter, int branch) {
@@ -120,20 +123,20 @@ void emit_wait(Emitter *emitter, Scalar semaphore, int64_t count) {
   EMIT(emitter, ISA_WAIT, semaphore, scalar_constant(count));
 }
 
-static int add_buffer(Emitter *emitter, Buffer buffer) {
+int emit_buffer(Emitter *emitter, Buffer buffer) {
   buffer.site = emitter->site;
-  VEC_PUSH(emitter->program->arena, &emitter->routine->buffers, buffer);
+  VEC_APPEND(emitter->program->arena, &emitter->routine->buffers, buffer);
   return emitter->routine->buffers.count - 1;
 }
 
 int emit_scratch(Emitter *emitter, const Shape *shape, MemorySpace space, int slots) {
   if (emitter->plan->on_host) space = SPACE_HOST;
-  int index = add_buffer(emitter, (Buffer){.shape = *shape,
-                                           .layout = layout_choose(emitter->plan->chip, shape),
-                                           .space = space,
-                                           .slots = slots,
-                                           .first_use = emit_position(emitter),
-                                           .last_use = -1});
+  int index = emit_buffer(emitter, (Buffer){.shape = *shape,
+                                            .layout = layout_choose(emitter->plan->chip, shape),
+                                            .space = space,
+                                            .slots = slots,
+                                            .first_use = emit_position(emitter),
+                                            .last_use = -1});
   if (space != SPACE_VMEM) return index;
   Buffer *buffer = &emitter->routine->buffers.items[index];
   buffer->address = emitter->used.tile_address;
@@ -183,7 +186,7 @@ int emit_buffer_of(Emitter *emitter, const Tensor *tensor) {
         ARENA_COPY(emitter->program->arena, char, storage->constant, shape_bytes(&storage->shape));
   }
   VEC_PUSH(emitter->plan->arena, &emitter->storages, storage);
-  return storage->buffer = add_buffer(emitter, buffer);
+  return storage->buffer = emit_buffer(emitter, buffer);
 }
 
 void emit_on_buffers(Emitter *emitter, Instruction instruction, const TensorList *outputs,

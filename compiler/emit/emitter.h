@@ -29,6 +29,7 @@ typedef struct {
   int64_t tile_limit;             // Where this sequencer's tile space ends.
   const Op *op;                   // Named in errors.
   Table *interned;                // The program's micro-programs, strings and tables, by content.
+  Table collectives;              // See collectives/repeats.h.
   int64_t table_bytes;            // Of SMEM.
   VEC(TensorStorage *) storages;  // The storage that has a buffer so far.
 } Emitter;
@@ -53,6 +54,9 @@ int emit(Emitter *emitter, const Instruction *instruction);
 #define EMIT(emitter, code, ...) \
   emit(emitter, &(Instruction){.opcode = code, .arguments = {__VA_ARGS__}})
 
+// The same for one that points only into the program's memory, and has all its flags.
+int emit_as_is(Emitter *emitter, const Instruction *instruction);
+
 // Points a jump, branch or fork at the next instruction. Does nothing for NO_BRANCH.
 enum { NO_BRANCH = -1 };
 void emit_land(Emitter *emitter, int branch);
@@ -65,6 +69,9 @@ Scalar emit_mad(Emitter *emitter, Scalar a, int64_t factor, Scalar addend);
 int emit_loop(Emitter *emitter, Scalar start, Scalar limit, Scalar *out_count);
 void emit_next(Emitter *emitter, int loop);
 void emit_wait(Emitter *emitter, Scalar semaphore, int64_t count);
+
+// Returns the new buffer's number.
+int emit_buffer(Emitter *emitter, Buffer buffer);
 
 // A buffer for the open scope: in tile space for SPACE_VMEM, else with a planned address.
 int emit_scratch(Emitter *emitter, const Shape *shape, MemorySpace space, int slots);

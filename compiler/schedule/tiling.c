@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/key.h"
 #include "compiler/plan/expression.h"
 #include "isa/cost.h"
 
@@ -284,37 +285,28 @@ static bool tile_matmul(const Problem *problem, Tiling *tiling) {
   return true;
 }
 
-typedef VEC(int64_t) Key;
-
-static void add_to_key(Arena *arena, Key *key, const int64_t *words, int count) {
-  for (int i = 0; i < count; i++) VEC_PUSH(arena, key, words[i]);
-}
-
-#define ADD_TO_KEY(arena, key, ...) \
-  add_to_key(arena, key, (int64_t[]){__VA_ARGS__}, (int)COUNT_OF(((int64_t[]){__VA_ARGS__})))
-
 // Lists all that tile_matmul reads.
 static void describe_search(const Problem *problem, Key *key) {
   Arena *arena = problem->plan->arena;
   const Kernel *kernel = problem->kernel;
   const Stage *root = kernel_root(kernel);
-  ADD_TO_KEY(arena, key, problem->budget_bytes, problem->split_axis, kernel->rank, kernel->reduced,
-             kernel->epilogue_reduced, kernel->whole, kernel->prologue_count, root->batch_axes,
-             root->row_axes, root->column_axes, root->passes,
-             root->inputs.items[0].tensor->shape.dtype);
-  add_to_key(arena, key, kernel->extents, kernel->rank);
-  add_to_key(arena, key, problem->alignment, kernel->rank);
+  KEY_ADD(arena, key, problem->budget_bytes, problem->split_axis, kernel->rank, kernel->reduced,
+          kernel->epilogue_reduced, kernel->whole, kernel->prologue_count, root->batch_axes,
+          root->row_axes, root->column_axes, root->passes,
+          root->inputs.items[0].tensor->shape.dtype);
+  key_add_words(arena, key, kernel->extents, kernel->rank);
+  key_add_words(arena, key, problem->alignment, kernel->rank);
   for (const Stage *stage = kernel->stages.items; stage < root; stage++)
-    ADD_TO_KEY(arena, key, stage->axes, stage->expression.steps.count);
+    KEY_ADD(arena, key, stage->axes, stage->expression.steps.count);
   for (int i = 0; i < problem->streams->count; i++) {
     const OperandStream *stream = &problem->streams->items[i];
     if (!stream->storage) continue;
     const Shape *shape = &stream->storage->shape;
-    ADD_TO_KEY(arena, key, stream->axes, stream->direct, stream->fetched || stream->stored,
-               stream->storage->space, stream->layout.lane_dim, stream->layout.sublane_dim,
-               shape->dtype, shape->rank);
-    add_to_key(arena, key, shape->dims, shape->rank);
-    add_to_key(arena, key, stream->access.strides, kernel->rank);
+    KEY_ADD(arena, key, stream->axes, stream->direct, stream->fetched || stream->stored,
+            stream->storage->space, stream->layout.lane_dim, stream->layout.sublane_dim,
+            shape->dtype, shape->rank);
+    key_add_words(arena, key, shape->dims, shape->rank);
+    key_add_words(arena, key, stream->access.strides, kernel->rank);
   }
 }
 
@@ -327,8 +319,7 @@ static bool tile_matmul_once(Plan *plan, const Problem *problem, Tiling *tiling)
   int64_t room[256];
   Key key = {.items = room, .capacity = COUNT_OF(room)};
   describe_search(problem, &key);
-  void **found =
-      table_slot(plan->arena, &plan->matmul_tilings, key.items, (size_t)key.count * sizeof *room);
+  void **found = key_slot(plan->arena, &plan->matmul_tilings, &key);
   if (!*found || plan->compilation->options->verify) {
     if (!tile_matmul(problem, tiling)) return false;
     if (*found && !same_tiling(*found, tiling)) {

@@ -1,6 +1,7 @@
 #include "compiler/emit/collectives/emit_collective.h"
 
 #include "compiler/emit/collectives/kinds.h"
+#include "compiler/emit/collectives/repeats.h"
 
 static void emit_body(Emitter *emitter, const Step *step, const CollectiveBody *body) {
   if (body->packs.count) {
@@ -27,6 +28,14 @@ static void emit_ragged_bodies(Emitter *emitter, const Step *step) {
   }
 }
 
+static void emit_bodies(Emitter *emitter, const Step *step) {
+  if (step->collective->size_of) {
+    emit_ragged_bodies(emitter, step);
+  } else {
+    emit_body(emitter, step, &step->collective->bodies.items[0]);
+  }
+}
+
 void emit_collective(Emitter *emitter, const Step *step) {
   const CollectiveSchedule *schedule = step->collective;
   Program *program = emitter->program;
@@ -40,10 +49,6 @@ void emit_collective(Emitter *emitter, const Step *step) {
   VEC_PUSH(program->arena, &program->collectives, collective);
 
   EMIT(emitter, ISA_COLLECTIVE_BEGIN, number);
-  if (schedule->size_of) {
-    emit_ragged_bodies(emitter, step);
-  } else {
-    emit_body(emitter, step, &schedule->bodies.items[0]);
-  }
+  emit_or_repeat(emitter, step, emit_bodies);
   EMIT(emitter, ISA_COLLECTIVE_END, number);
 }

@@ -1,5 +1,6 @@
 #include "compiler/schedule/collectives/collective.h"
 
+#include "base/key.h"
 #include "compiler/plan/kernel.h"
 #include "compiler/schedule/collectives/symmetry.h"
 
@@ -182,16 +183,14 @@ const CollectiveSchedule *schedule_collective(Plan *plan, const Step *step) {
   void **by_operands = table_slot(plan->arena, &plan->collective_schedules, members.items,
                                   (size_t)members.count * sizeof *members.items);
   if (!*by_operands) *by_operands = ARENA_NEW(plan->arena, Table);
-  VEC(int64_t) key = {0};
-  VEC_PUSH(plan->arena, &key, step->op->kind);
-  VEC_PUSH(plan->arena, &key, size);
+  Key key = {0};
+  KEY_ADD(plan->arena, &key, step->op->kind, size);
   for (int i = 0; i < step->inputs.count; i++) {
     const Tensor *input = step->inputs.items[i];
-    VEC_PUSH(plan->arena, &key, shape_elements(&input->shape));
-    VEC_PUSH(plan->arena, &key, input->shape.dtype << 1 | is_transposed(plan, input));
+    KEY_ADD(plan->arena, &key, shape_elements(&input->shape), input->shape.dtype,
+            is_transposed(plan, input));
   }
-  void **schedule =
-      table_slot(plan->arena, *by_operands, key.items, (size_t)key.count * sizeof *key.items);
+  void **schedule = key_slot(plan->arena, *by_operands, &key);
   if (!*schedule) *schedule = create_schedule(plan, step, members, size);
   return *schedule;
 }
