@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     import numpy as np
 
 CANCELLED, INVALID_ARGUMENT, DEADLINE_EXCEEDED, OUT_OF_RANGE = 1, 3, 4, 11
+CODE_NAMES = """
+    OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS
+    PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED
+    INTERNAL UNAVAILABLE DATA_LOSS
+""".split()
 MAX_RANK = 16
 _SIGNAL_CHECK_SECONDS = 0.2
 
@@ -168,6 +173,8 @@ _SIGNATURES: dict[str, list[Any]] = {
     "jax_set_print": [None, PrintFunction],
     "jax_watch_interrupts": [_P, _P],
     "jax_count_estimates": [None, ctypes.c_bool],
+    "jax_open_topology": [_P, c_char_p, _P],
+    "jax_estimate": [_P, _P, c_char_p, c_size_t, c_char_p, c_size_t, _P],
     "jax_await_callbacks": [_P],
     "jax_keep_thread_states": [None, _P, _P],
     "jax_record_step": [None, c_double, c_int64],

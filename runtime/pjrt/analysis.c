@@ -51,14 +51,30 @@ static Error *list_costs(void *context) {
   return NULL;
 }
 
-// A program whose time depends on its arguments has no estimate, and that is no failure.
-static Error *estimate_costs(PjrtExecutable *executable) {
-  Estimate estimate = {.executable = executable};
+static Error *estimate_summary(const PjrtExecutable *executable, char **out_json) {
   bool counts = executable->wants_summary && pjrt_process_counts_estimates();
   EstimateOptions options = {.cancel = pjrt_interrupt_estimate_flag(),
                              .recorder = counts ? pjrt_process_retain_client() : NULL};
-  estimate.failure = executable_estimate(executable->runtime, options, &estimate.json);
+  Error *error = executable_estimate(executable->runtime, options, out_json);
   if (options.recorder) client_unref(options.recorder);
+  return error;
+}
+
+TpusimError *tpusim_jax_estimate(PjrtTopology *topology, const char *text, size_t size,
+                                 const char *options, size_t options_size, char **out_json) {
+  ProgramText program = {.code = (char *)text, .code_size = size, .format = pjrt_text("mlir")};
+  TopologyCompileArgs args = {
+      .topology = topology, .program = &program, .options = {options, options_size}};
+  TRY(pjrt_topology_compile(&args));
+  Error *error = estimate_summary(args.executable, out_json);
+  pjrt_executable_release(args.executable);
+  return error;
+}
+
+// A program whose time depends on its arguments has no estimate, and that is no failure.
+static Error *estimate_costs(PjrtExecutable *executable) {
+  Estimate estimate = {.executable = executable};
+  estimate.failure = estimate_summary(executable, &estimate.json);
   if (estimate.failure && (executable->wants_summary || estimate.failure->code == ERR_CANCELLED)) {
     return estimate.failure;
   }

@@ -200,8 +200,10 @@ static Error *dump_source(CompileJob *job) {
   const char *folder = client_settings(job->topology->runtime)->dump_folder;
   if (!*folder) return NULL;
   TRY(file_make_folders(folder));
+  bool is_text = !source_is_binary(job->source.data, job->source.size);
+  const char *suffix = job->is_hlo ? "hlo.pb" : is_text ? "mlir" : "mlirbc";
   const char *path = arena_printf(job->executable->arena, "%s/%s.%s", folder,
-                                  job->executable->fingerprint, job->is_hlo ? "hlo.pb" : "mlirbc");
+                                  job->executable->fingerprint, suffix);
   return file_write(path, job->source.data, job->source.size);
 }
 

@@ -188,6 +188,15 @@ TPUSIM_API TpusimError *tpusim_jax_watch_interrupts(bool (*has_own_handler)(void
 // While on, each tpusim.estimate is recorded as a launch in the newest client's trace.
 TPUSIM_API void tpusim_jax_count_estimates(bool on);
 
+// Opens a target to estimate on. It lasts until the process ends.
+TPUSIM_API TpusimError *tpusim_jax_open_topology(const char *target, PjrtTopology **out_topology);
+
+// The summary of a module's text, as PJRT would give it for those serialised compile options. Free
+// it with tpusim_free.
+TPUSIM_API TpusimError *tpusim_jax_estimate(PjrtTopology *topology, const char *text, size_t size,
+                                            const char *options, size_t options_size,
+                                            char **out_json);
+
 // Waits for the thread's launches that have callbacks. Fails if one has ended while its callback
 // runs on, for which JAX would wait without looking at Ctrl-C or the host timeout.
 TPUSIM_API TpusimError *tpusim_jax_await_callbacks(void);

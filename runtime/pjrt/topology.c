@@ -180,6 +180,10 @@ Error *pjrt_topology_create(TopologyCreateArgs *args) {
   return open_for_compiling(args->name, args->options, &args->topology);
 }
 
+TpusimError *tpusim_jax_open_topology(const char *target, PjrtTopology **out_topology) {
+  return open_for_compiling(pjrt_text(target), (NamedValues){0}, out_topology);
+}
+
 Error *pjrt_topology_destroy(TopologyArgs *args) {
   pjrt_topology_close(args->topology);
   return NULL;

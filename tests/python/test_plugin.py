@@ -421,3 +421,20 @@ def test_a_topology_honours_its_options():
     assert gather_us(describe(wrap=(False,) * 3)) > 1.3 * gather_us(ring)
     with pytest.raises(jax.errors.JaxRuntimeError, match="default or megacore"):
         describe(chip_config_name="legacy")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.nn.softmax(jnp.square(x) @ x),
+        lambda x: jax.scipy.special.erfinv(jnp.sinh(x)),
+        lambda x: jnp.log1p(jnp.sqrt(x * 1j)).real,
+        lambda x: x + np.arange(512 * 512, dtype=np.float32).reshape(512, 512),
+    ],
+    ids=["as_text", "chlo", "complex", "large_constant"],
+)
+def test_an_estimate_is_that_of_the_program_that_jax_would_compile(function):
+    x = jax.ShapeDtypeStruct((512, 512), jnp.float32)
+    compiled = jax.jit(function).lower(x).compile()
+    estimate = tpusim.estimate(function, x)
+    assert estimate["device_time_us"] == pytest.approx(compiled.cost_analysis()["device_time_us"])

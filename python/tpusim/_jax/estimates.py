@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +17,19 @@ from tpusim import _files, _library
 from tpusim._jax import private
 
 
+# jaxlib's export rewrites complex arithmetic and the ops of other dialects, and it stores large
+# constants better than text does. It changes nothing else, but takes longer than our compiler.
+_NEEDS_EXPORT = re.compile(rb'complex<|__elided__|= "?(?:chlo\.(?!square )|mhlo\.|shape\.)')
+_MOST_ELEMENTS_AS_TEXT = 1 << 16
+
+
+def _target_name(target: str | None) -> str:
+    return target or os.environ.get("TPUSIM_TARGET") or "v5e-8"
+
+
 def devices(target: str | None = None) -> list[jax.Device]:
     """The devices of any target, for meshes to compile and estimate on. They run nothing."""
-    return list(_devices(target or os.environ.get("TPUSIM_TARGET") or "v5e-8"))
+    return list(_devices(_target_name(target)))
 
 
 @functools.cache
@@ -27,6 +38,38 @@ def _devices(target: str) -> list[jax.Device]:
         return private.compile_only_devices(str(_files.library()), target)
     except jax.errors.JaxRuntimeError as error:
         raise ValueError(str(error).removeprefix("INVALID_ARGUMENT: ")) from None
+
+
+@functools.cache
+def _topology(target: str) -> ctypes.c_void_p:
+    topology = ctypes.c_void_p()
+    _library.call("jax_open_topology", target.encode(), ctypes.byref(topology))
+    return topology
+
+
+def _summary_of_text(text: bytes, target: str, settings: bytes) -> bytes:
+    summary = ctypes.c_void_p()
+    request = _topology(target), text, len(text), settings, len(settings)
+    try:
+        _library.call("jax_estimate", *request, ctypes.byref(summary))
+        return ctypes.string_at(summary)
+    except _library.Error as error:
+        raise jax.errors.JaxRuntimeError(f"{_library.CODE_NAMES[error.code]}: {error}") from None
+    finally:
+        _library.ask("free", summary)
+
+
+def _summarize(lowered: Any, target: str, placed: list[Any], options: dict[str, Any]) -> Any:
+    settings = private.compile_options(placed, options)
+    text = private.module_text(lowered, _MOST_ELEMENTS_AS_TEXT)
+    _library.watch_interrupts()
+    try:
+        if not _NEEDS_EXPORT.search(text):
+            return json.loads(_summary_of_text(text, target, settings.SerializeAsString()))
+        return json.loads(private.compile_for(lowered, placed, settings).cost_analysis()["summary"])
+    except jax.errors.JaxRuntimeError:
+        ctypes.pythonapi.PyErr_CheckSignals()  # If Ctrl-C was the cause, raises that here.
+        raise
 
 
 def _mesh_on(mesh: Mesh | AbstractMesh, available: list[jax.Device]) -> Mesh:
@@ -132,13 +175,7 @@ def estimate(
 
     def summarize(lowered: Any) -> dict[str, Any]:
         placed = _counterparts(private.devices_of(lowered), mesh, available)
-        _library.watch_interrupts()
-        try:
-            executable = private.compile_for(lowered, placed, options)
-            return json.loads(executable.cost_analysis()["summary"])
-        except jax.errors.JaxRuntimeError:
-            ctypes.pythonapi.PyErr_CheckSignals()  # If Ctrl-C was the cause, raises that here.
-            raise
+        return _summarize(lowered, _target_name(target), placed, options)
 
     lowered = lower(fn if hasattr(fn, "trace") else jax.jit(fn), *arguments)
     has_values = any(map(_is_known_integer, jax.tree.leaves(shapes)))

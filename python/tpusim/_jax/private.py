@@ -146,15 +146,31 @@ def devices_of(lowered: Any) -> list[Any]:
 
 
 @_private_names()
-def compile_for(lowered: Any, devices: Sequence[Any], options: dict[str, Any]) -> Any:
-    """Compiles for devices of a topology, whichever the program was lowered for."""
+def compile_options(devices: Sequence[Any], options: dict[str, Any]) -> Any:
     assignment = np.array([[device.id for device in devices]])
     settings = get_compile_options(1, len(devices), assignment, options)
     settings.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
+    return settings
+
+
+@_private_names()
+def compile_for(lowered: Any, devices: Sequence[Any], settings: Any) -> Any:
+    """Compiles for devices of a topology, whichever the program was lowered for."""
     return devices[0].client.compile(
         lowered.compiler_ir(),
         executable_devices=xla_client.DeviceList(tuple(devices)),
         compile_options=settings,
+    )
+
+
+@_private_names()
+def module_text(lowered: Any, most_elements: int) -> bytes:
+    """The module with its locations. A constant with more elements is spelled `__elided__`."""
+    return lowered.compiler_ir().operation.get_asm(
+        binary=True,
+        enable_debug_info=True,
+        assume_verified=True,
+        large_elements_limit=most_elements,
     )
 
 
