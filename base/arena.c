@@ -13,7 +13,8 @@
 
 enum { FIRST_BLOCK_BYTES = 8 << 10, LAST_BLOCK_BYTES = 32 << 20, ALIGNMENT = 16 };
 enum { MOST_SHARED_BYTES = 512 << 10 };  // A larger allocation has a chunk to itself.
-enum { LEAST_HUGE_CHUNK_BYTES = 16 << 20 };
+enum { LEAST_HUGE_CHUNK_BYTES = 4 << 20 };
+enum { LARGE_ITEM_BYTES = 128 };  // Most lists of larger items have one or two.
 
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { REDZONE_BYTES = 16 };
@@ -133,7 +134,7 @@ char *arena_printf(Arena *arena, const char *format, ...) {
 void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t size) {
   if (count < *capacity) return items;
   if (count > INT_MAX / 2) arena_unwind(arena, error_out_of_memory());
-  *capacity = MAX(4, 2 * count);
+  *capacity = MAX(size > LARGE_ITEM_BYTES ? 2 : 4, 2 * count);
   void *grown = arena_alloc(arena, (size_t)*capacity, size);
   if (count) memcpy(grown, items, (size_t)count * size);
   return grown;

@@ -96,9 +96,15 @@ static void code_tables(Codec *codec, Program *program) {
   codec_int64(codec, &program->cost.bytes_accessed);
 }
 
+static void code_addend(Codec *codec, Scalar *scalar) {
+  int64_t constant = scalar->constant;
+  codec_int64(codec, &constant);
+  if (!codec->out) scalar->constant = constant;
+}
+
 static void code_scalar(Codec *codec, Scalar *scalar) {
   codec_int(codec, &scalar->reg);
-  codec_int64(codec, &scalar->constant);
+  code_addend(codec, scalar);
 }
 
 static void code_operand(Codec *codec, Operand *operand, int rank) {
@@ -122,7 +128,7 @@ static void code_instruction(Codec *codec, Instruction *instruction) {
   for (int i = 0; info->arguments[i]; i++) {
     char letter = info->arguments[i];
     if (letter == 'd' || letter == 's') codec_int(codec, &instruction->arguments[i].reg);
-    if (letter != 'd') codec_int64(codec, &instruction->arguments[i].constant);
+    if (letter != 'd') code_addend(codec, &instruction->arguments[i]);
   }
   if (info->operands == OPERANDS_NONE) return;
   if (info->operands == OPERANDS_STRIDED) {

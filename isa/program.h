@@ -58,8 +58,9 @@ typedef struct {
   bool in_registers;
 } Buffer;
 
-// registers[reg] + constant. Register 0 is always zero.
-typedef struct {
+// registers[reg] + constant. Register 0 is always zero. Large programs are mostly scalars, so
+// these have no padding.
+typedef struct __attribute__((packed, aligned(4))) {
   int reg;
   int64_t constant;
 } Scalar;

@@ -53,6 +53,7 @@ static Error *decode_buffers(Machine *machine, LoadedRoutine *code) {
                          .size_class = -1,
                          .first_slot = code->slot_count,
                          .core_stride = per_core ? buffer->slots : 0};
+    fixed_walks_note_buffer(machine, code, info);
     code->slot_count += buffer->slots + info->core_stride;
     if (info->bytes >= SMALL_BLOCK_BYTES) continue;
     void **first = table_slot(machine->arena, &first_of_size, &info->bytes, sizeof info->bytes);
@@ -127,39 +128,16 @@ static const Instruction *find_forward(const LoadedRoutine *code, const Instruct
   return NULL;
 }
 
-static void decode_fixed_extents(Machine *machine, const LoadedRoutine *code,
-                                 const Instruction *instruction, Decoded *decoded) {
-  int64_t *extents = ARENA_ARRAY(machine->arena, int64_t, instruction->rank);
-  int64_t points = 1;
-  for (int axis = 0; axis < instruction->rank; axis++) {
-    extents[axis] = instruction->extents[axis].constant;
-    if (instruction->extents[axis].reg || extents[axis] <= 0 ||
-        __builtin_mul_overflow(points, extents[axis], &points)) {
-      return;
-    }
-  }
-  for (int i = 0; i < operand_count(instruction); i++) {
-    StridedRegion *reach = &decoded->operands[i].reach;
-    *reach =
-        (StridedRegion){instruction->rank, extents, instruction->operands[i].strides, .offset = 0};
-    if (!region_measure(reach)) return;
-  }
-  decoded->extents = extents;
-  InstructionTiming timing = timing_of(machine, code, instruction, extents);
-  void **shared = table_slot(machine->arena, &machine->timings, &timing, sizeof timing);
-  if (!*shared) *shared = ARENA_COPY(machine->arena, InstructionTiming, &timing, 1);
-  decoded->timing = *shared;
-}
-
 static bool is_move(const Machine *machine, const Instruction *instruction,
                     const Decoded *decoded) {
-  if (instruction->opcode != ISA_MAP || !decoded->extents || !decoded->has_last ||
+  if (instruction->opcode != ISA_MAP || !decoded->walk || !decoded->has_last ||
       !micro_only_copies(machine->micros[instruction->arguments[0].constant]))
     return false;
   const DecodedOperand *to = &decoded->operands[0], *from = &decoded->operands[1];
+  const StridedRegion *reaches = decoded->walk->reaches;
   return from->info != to->info && !from->info->buffer->constant &&
-         from->info->bytes == to->info->bytes && to->reach.count == to->info->elements &&
-         region_is_contiguous(&to->reach) && region_same_order(&to->reach, &from->reach);
+         from->info->bytes == to->info->bytes && reaches[0].count == to->info->elements &&
+         region_is_contiguous(&reaches[0]) && region_same_order(&reaches[0], &reaches[1]);
 }
 
 static Decoded *decode_instruction(Machine *machine, LoadedRoutine *code,
@@ -185,7 +163,7 @@ static Decoded *decode_instruction(Machine *machine, LoadedRoutine *code,
     }
   }
   if (is_strided || instruction->opcode == ISA_SCALAR)
-    decode_fixed_extents(machine, code, instruction, decoded);
+    decoded->walk = fixed_walks_find(machine, code, instruction);
   decoded->is_move = is_move(machine, instruction, decoded);
   code->max_operands = MAX(code->max_operands, count);
   return decoded;

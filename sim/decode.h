@@ -16,7 +16,7 @@
 // An InstructionCost in picoseconds.
 struct InstructionTiming {
   Unit unit;
-  uint32_t trace_detail;  // Its width leaves no padding, so that timings compare as bytes.
+  uint32_t trace_detail;
   int64_t busy_ps;
   int64_t latency_ps;
   int64_t port_ps[SPACE_COUNT];
@@ -26,9 +26,15 @@ struct InstructionTiming {
   TraceValues trace_values;  // For its TRACE_COMPUTE or TRACE_DMA event.
 };
 
+// What is known of an instruction whose extents are constant, and not zero.
+typedef struct {
+  const int64_t *extents;
+  InstructionTiming timing;
+  StridedRegion reaches[];  // For each operand, its elements at offset zero.
+} FixedWalk;
+
 typedef struct {
   const BufferInfo *info;  // NULL for BUFFER_INDEX.
-  StridedRegion reach;     // The elements at offset zero, if the extents are constant.
   // For an output: a DMA that soon copies it out, so it can be written at the DMA's destination.
   const Instruction *forward;
   bool is_also_input;  // For an output: an input names the same buffer.
@@ -36,11 +42,10 @@ typedef struct {
 
 // What is known ahead of time about `scalar`, or an instruction that has operands.
 struct Decoded {
-  const int64_t *extents;           // NULL unless they are constant, and none is zero.
-  const InstructionTiming *timing;  // NULL if `extents` is.
-  bool touches_control;             // An operand's buffer feeds control flow.
-  bool touches_kernel_buffer;       // See BufferInfo.is_kernel_managed.
-  bool has_last;                    // An input has OPERAND_LAST.
+  const FixedWalk *walk;       // May be NULL.
+  bool touches_control;        // An operand's buffer feeds control flow.
+  bool touches_kernel_buffer;  // See BufferInfo.is_kernel_managed.
+  bool has_last;               // An input has OPERAND_LAST.
   bool has_forward;
   bool is_move;  // A map that copies one whole buffer to another, and leaves the first dead.
   const InstructionPlan *plan;  // NULL for most.
@@ -64,7 +69,9 @@ typedef struct {
   int channels_end;     // From this instruction on, no path leads to a channel instruction.
   bool counts_amounts;  // It has signal, dma.counted or dma.peer, as kernels do.
   bool signals_peers;   // It has signal or dma.peer.
-  Clock *idle_clocks;   // Left by earlier launches for reuse. Guarded by the machine's lock.
+  Table alike_buffers;  // These two belong to fixed_walks.c.
+  Table fixed_walks;
+  Clock *idle_clocks;  // Left by earlier launches for reuse. Guarded by the machine's lock.
 } LoadedRoutine;
 
 typedef struct {
@@ -86,7 +93,6 @@ struct Machine {
   LoadedRoutine *codes;  // By routine.
   Micro **micros;        // By micro-program.
   GroupInfo **groups;    // By collective, then by group number.
-  Table timings;         // Instructions that cost the same share one InstructionTiming.
   pthread_mutex_t lock;  // Guards the fields below.
   LastLaunch *last_launch;
   LaunchPlan *launch_plan;
@@ -100,6 +106,11 @@ MUST_CHECK Error *decode_program(Machine *machine);
 // plans.c and loop_plans.c, in this order, once the routine's instructions are decoded.
 void plan_instructions(Machine *machine, LoadedRoutine *code);
 void plan_loops(Machine *machine, LoadedRoutine *code);
+
+// fixed_walks.c. Every buffer must have been noted first. NULL if the instruction has none.
+void fixed_walks_note_buffer(Machine *machine, LoadedRoutine *code, BufferInfo *info);
+const FixedWalk *fixed_walks_find(Machine *machine, LoadedRoutine *code,
+                                  const Instruction *instruction);
 
 // timing.c
 int64_t timing_cycles_to_ps(const Machine *machine, double cycles);

@@ -16,6 +16,7 @@ typedef struct {
   int64_t padded_bytes;
   int element_bytes;
   int size_class;          // Shared by the routine's small buffers of one size; -1 for large ones.
+  int first_alike;         // The first buffer with the same shape, layout and space.
   int first_slot;          // Its first slot's number among all the slots of a device.
   int core_stride;         // From a slot to the second core's copy of it; 0 if both cores share it.
   bool feeds_control;      // It feeds control flow, so it may have a value in a timing-only run.

@@ -117,9 +117,9 @@ static bool add_map(LoopPlanner *planner, int pc) {
   }
   plan->map_pcs[number] = pc;
   plan->map_starts_ps[number] = plan->round_ps;
-  plan->flops += decoded->timing->flops;
+  plan->flops += decoded->walk->timing.flops;
   plan->is_tiny &= decoded->plan->is_tiny;
-  return add_time(planner, MAX(decoded->timing->busy_ps, planner->machine->cycle_ps));
+  return add_time(planner, MAX(decoded->walk->timing.busy_ps, planner->machine->cycle_ps));
 }
 
 static bool add_instructions(LoopPlanner *planner, int first, int end) {
@@ -158,7 +158,7 @@ static int plan_guarded_loop(LoopPlanner *planner, int top, int jump) {
   int64_t cycle_ps = planner->machine->cycle_ps;
   if (!add_time(planner, cycle_ps) || !add_instructions(planner, load + 2, jump) ||
       !add_time(planner, cycle_ps) || !add_instructions(planner, top, load) ||
-      !add_time(planner, decoded->timing->busy_ps))
+      !add_time(planner, decoded->walk->timing.busy_ps))
     return -1;
   LoopPlan *plan = &planner->plan;
   const PlannedOperand *guard = decoded->plan->operands;

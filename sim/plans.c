@@ -8,8 +8,7 @@ enum { MOST_PLANNED_POINTS = 32768, MOST_TINY_POINTS = 256, MOST_PLANNED_OPERAND
 static bool is_plannable(const Instruction *instruction, const Decoded *decoded) {
   Opcode opcode = instruction->opcode;
   if ((opcode != ISA_MAP && opcode != ISA_REDUCE && opcode != ISA_MATMUL && opcode != ISA_LOAD) ||
-      !decoded->extents || decoded->has_forward ||
-      operand_count(instruction) > MOST_PLANNED_OPERANDS)
+      !decoded->walk || decoded->has_forward || operand_count(instruction) > MOST_PLANNED_OPERANDS)
     return false;
   for (int i = 0; i < operand_count(instruction); i++) {
     const Operand *operand = &instruction->operands[i];
@@ -19,9 +18,8 @@ static bool is_plannable(const Instruction *instruction, const Decoded *decoded)
 }
 
 // Returns false if the operand is too far out for any offset to be right.
-static bool plan_operand(const Operand *operand, const DecodedOperand *decoded,
+static bool plan_operand(const Operand *operand, const BufferInfo *info, const StridedRegion *reach,
                          PlannedOperand *out) {
-  const BufferInfo *info = decoded->info;
   *out = (PlannedOperand){.offset = operand->offset};
   if (info) {
     out->slot = info->first_slot + (int)operand->slot.constant;
@@ -33,8 +31,8 @@ static bool plan_operand(const Operand *operand, const DecodedOperand *decoded,
   int64_t least = info ? 0 : INT32_MIN, most = info ? info->elements - 1 : INT32_MAX;
   return (!info || (info->element_bytes && operand->slot.constant >= 0 &&
                     operand->slot.constant < info->buffer->slots)) &&
-         !__builtin_sub_overflow(least, decoded->reach.low, &out->least_offset) &&
-         !__builtin_sub_overflow(most, decoded->reach.high, &out->most_offset);
+         !__builtin_sub_overflow(least, reach->low, &out->least_offset) &&
+         !__builtin_sub_overflow(most, reach->high, &out->most_offset);
 }
 
 static const View *plan_views(const Machine *machine, const Instruction *instruction,
@@ -69,17 +67,18 @@ static const InstructionPlan *plan_instruction(Machine *machine, const Instructi
                                                const Decoded *decoded) {
   if (!is_plannable(instruction, decoded)) return NULL;
   int64_t points = 1;
-  for (int axis = 0; axis < instruction->rank; axis++) points *= decoded->extents[axis];
+  for (int axis = 0; axis < instruction->rank; axis++) points *= decoded->walk->extents[axis];
   if (points > MOST_PLANNED_POINTS && !decoded->is_move) return NULL;
   size_t count = (size_t)operand_count(instruction);
   InstructionPlan *plan =
       arena_alloc(machine->arena, 1, sizeof *plan + count * sizeof(PlannedOperand));
   for (size_t i = 0; i < count; i++) {
-    if (!plan_operand(&instruction->operands[i], &decoded->operands[i], &plan->operands[i]))
+    if (!plan_operand(&instruction->operands[i], decoded->operands[i].info,
+                      &decoded->walk->reaches[i], &plan->operands[i]))
       return NULL;
   }
   plan->instruction = instruction;
-  plan->extents = decoded->extents;
+  plan->extents = decoded->walk->extents;
   plan->is_tiny = points <= MOST_TINY_POINTS;
   plan->is_move = decoded->is_move;
   plan->views = plan_views(machine, instruction, decoded);

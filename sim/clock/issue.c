@@ -126,16 +126,15 @@ static Error *resolve_operands(Issued *issued, const Sequencer *sequencer, int o
                                int output_core) {
   const Instruction *instruction = issued->instruction;
   const Decoded *decoded = issued->decoded;
-  if (!decoded->extents &&
-      !read_extents(sequencer, instruction, issued->extents, &issued->is_empty)) {
+  if (!decoded->walk && !read_extents(sequencer, instruction, issued->extents, &issued->is_empty)) {
     return FAIL(ERR_OUT_OF_RANGE, "an extent is negative or too large");
   }
   for (int i = 0; i < operand_count(instruction); i++) {
     const Operand *operand = &instruction->operands[i];
     SlotAccess *access = &issued->operands[i];
     access->info = decoded->operands[i].info;
-    bool measured = decoded->extents
-                        ? shift(&decoded->operands[i].reach,
+    bool measured = decoded->walk
+                        ? shift(&decoded->walk->reaches[i],
                                 scalar_value(sequencer, operand->offset), &access->region)
                         : measure(sequencer, instruction, i, issued->extents, &access->region);
     if (!access->info) {
@@ -182,7 +181,7 @@ Error *issue_strided(Clock *clock, const Sequencer *sequencer, int output_device
   issued->accumulates =
       instruction->opcode == ISA_REDUCE ||
       (instruction->opcode == ISA_MATMUL && scalar_value(sequencer, instruction->arguments[4]));
-  issued->timing = decoded->extents ? decoded->timing : timing_for_extents(clock, issued);
+  issued->timing = decoded->walk ? &decoded->walk->timing : timing_for_extents(clock, issued);
   if (decoded->has_forward && !clock->launch->timing_only) {
     resolve_upcoming_copies(clock, sequencer);
   }

@@ -11,8 +11,9 @@ static void trace_rounds(Clock *clock, const Sequencer *sequencer, const LoopPla
     for (int i = 0; i < plan->cycle.map_count; i++) {
       const Decoded *decoded = clock->code->decoded[plan->map_pcs[i]];
       int64_t start_ps = sequencer->now_ps + round * plan->round_ps + plan->map_starts_ps[i];
-      clock_trace_work(clock, sequencer, TRACE_COMPUTE, decoded->plan->instruction, decoded->timing,
-                       start_ps, start_ps + MAX(decoded->timing->busy_ps, clock->cycle_ps));
+      clock_trace_work(clock, sequencer, TRACE_COMPUTE, decoded->plan->instruction,
+                       &decoded->walk->timing, start_ps,
+                       start_ps + MAX(decoded->walk->timing.busy_ps, clock->cycle_ps));
     }
   }
 }
@@ -29,7 +30,7 @@ static int64_t run_rounds(Clock *clock, Sequencer *sequencer, const LoopPlan *pl
   sequencer->now_ps += rounds * plan->round_ps;
   sequencer->chain_ps = sequencer->now_ps - plan->round_ps + plan->map_starts_ps[last];
   sequencer->unit_free_ps[UNIT_VPU] =
-      sequencer->chain_ps + clock->code->decoded[plan->map_pcs[last]]->timing->busy_ps;
+      sequencer->chain_ps + clock->code->decoded[plan->map_pcs[last]]->walk->timing.busy_ps;
   sequencer->device->tally.flops[sequencer->index] += (double)rounds * plan->flops;
   return rounds;
 }

@@ -59,7 +59,7 @@ static Error *compute_scalar(const Clock *clock, Sequencer *sequencer, const Sca
   for (int i = 0; i < MAX_SCALAR_INPUTS; i++) inputs[i] = scalar_value(sequencer, arguments[2 + i]);
   TRY(engine_compute_scalar(clock->values, (int)arguments[1].constant, inputs,
                             &sequencer->registers[arguments[0].reg]));
-  sequencer->now_ps += clock->code->decoded[sequencer->pc++]->timing->busy_ps;
+  sequencer->now_ps += clock->code->decoded[sequencer->pc++]->walk->timing.busy_ps;
   return NULL;
 }
 

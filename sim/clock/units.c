@@ -31,7 +31,7 @@ static inline bool replay(Clock *clock, Sequencer *sequencer, Error **out_error)
                      sequencer->registers, out_error))
     return false;
   clock->issued.instruction = decoded->plan->instruction;
-  clock->issued.timing = decoded->timing;
+  clock->issued.timing = &decoded->walk->timing;
   clock->issued.start_ps = sequencer->now_ps;
   return true;
 }

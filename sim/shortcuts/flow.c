@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "sim/decode.h"
 
 typedef struct {
@@ -67,34 +68,58 @@ static bool step_marks(const Instruction *instruction, Mark mark, bool in_collec
   if (instruction->opcode == ISA_CHECK || instruction->opcode == ISA_GRID_STEP ||
       instruction->opcode == ISA_LOG)
     return true;
+  int result = written_register(instruction);
+  if (mark == MARK_DEVICE && (in_collective || instruction->opcode == ISA_DEVICE_ID)) {
+    put(marked, result, true);
+    return true;
+  }
   bool in_arguments = arguments_read(instruction, marked);
   bool in_operands = operands_read(instruction, marked);
   bool in_extents = extents_read(instruction, marked);
-  int result = written_register(instruction);
   bool is_arithmetic = result && instruction->opcode != ISA_LOOP;
   bool stores_data = instruction->opcode == ISA_STORE && !feeds_control_flow(instruction);
-  bool own_code = mark == MARK_DEVICE && (in_collective || instruction->opcode == ISA_DEVICE_ID);
-  put(marked, result, own_code || in_arguments || in_operands);
+  put(marked, result, in_arguments || in_operands);
   if (mark == MARK_STALE) return !in_arguments && !in_operands && !in_extents;
-  return own_code || !(in_extents || (in_arguments && !is_arithmetic && !stores_data) ||
-                       (in_operands && writes_control_value(instruction)));
+  return !(in_extents || (in_arguments && !is_arithmetic && !stores_data) ||
+           (in_operands && writes_control_value(instruction)));
 }
 
-// One pass from `first` to before `end`. `arriving` has the marks that branches bring to each
-// position; *out_again says whether a backward branch brought new ones.
-static bool sweep(const Routine *routine, int first, int end, Mark mark, RegisterSet *arriving,
-                  bool *out_again) {
-  RegisterSet marked = {0};
+// The marks that branches bring to their targets. Few positions are targets.
+typedef struct {
+  int *numbers;  // By position, counted from 1 in `sets`; or 0.
+  VEC(RegisterSet) sets;
+} Arrivals;
+
+// Returns NULL without memory.
+static RegisterSet *arrivals_at(Arrivals *arrivals, int position) {
+  if (!arrivals->numbers[position]) {
+    Error *error = ARRAY_RESERVE_ONE(&arrivals->sets);
+    error_free(error);
+    if (error) return NULL;
+    arrivals->sets.items[arrivals->sets.count++] = (RegisterSet){0};
+    arrivals->numbers[position] = arrivals->sets.count;
+  }
+  return &arrivals->sets.items[arrivals->numbers[position] - 1];
+}
+
+// One pass from `first` to before `end`. *out_again says whether a backward branch brought new
+// marks.
+static bool sweep(const Routine *routine, int first, int end, Mark mark, RegisterSet marked,
+                  Arrivals *arrivals, bool *out_again) {
   bool in_collective = false;
   for (int pc = first; pc < end; pc++) {
     const Instruction *instruction = &routine->code.items[pc];
     int target = instruction_target(instruction);
-    join(&marked, &arriving[pc - first]);
+    if (arrivals->numbers[pc - first]) join(&marked, arrivals_at(arrivals, pc - first));
     if (!step_marks(instruction, mark, in_collective, &marked)) return false;
     if (instruction->opcode == ISA_COLLECTIVE_BEGIN) in_collective = true;
     if (instruction->opcode == ISA_COLLECTIVE_END) in_collective = false;
-    if (target >= 0 && (target < first || target > end)) return false;
-    if (target >= 0) *out_again |= join(&arriving[target - first], &marked) && target <= pc;
+    if (target >= 0) {
+      bool is_inside = target >= first && target <= end;
+      RegisterSet *arriving = is_inside ? arrivals_at(arrivals, target - first) : NULL;
+      if (!arriving) return false;
+      *out_again |= join(arriving, &marked) && target <= pc;
+    }
     if (instruction->opcode == ISA_JUMP || instruction->opcode == ISA_HALT) {
       marked = (RegisterSet){0};
     }
@@ -104,15 +129,14 @@ static bool sweep(const Routine *routine, int first, int end, Mark mark, Registe
 
 static bool marks_are_harmless(const Routine *routine, int first, int end, Mark mark,
                                RegisterSet marked) {
-  RegisterSet *arriving = calloc((size_t)(end - first) + 1, sizeof *arriving);
-  if (!arriving) return false;
-  arriving[0] = marked;
-  bool harmless = true;
+  Arrivals arrivals = {.numbers = calloc((size_t)(end - first) + 1, sizeof(int))};
+  bool harmless = arrivals.numbers;
   for (bool again = true; harmless && again;) {
     again = false;
-    harmless = sweep(routine, first, end, mark, arriving, &again);
+    harmless = sweep(routine, first, end, mark, marked, &arrivals, &again);
   }
-  free(arriving);
+  free(arrivals.numbers);
+  free(arrivals.sets.items);
   return harmless;
 }
 

@@ -40,7 +40,7 @@ const BacklogRecord *backlog_at(const DeviceBacklog *backlog, size_t at) {
   int count = operand_count(instruction);
   issued->operands = (SlotAccess *)(record + 1);
   issued->copies = (UpcomingCopy *)(issued->operands + count);
-  if (!issued->decoded->extents && isa_table[instruction->opcode].operands == OPERANDS_STRIDED) {
+  if (!issued->decoded->walk && isa_table[instruction->opcode].operands == OPERANDS_STRIDED) {
     for (int i = 0; i < count; i++) issued->operands[i].region.extents = issued->extents;
   }
   for (int i = 0; issued->decoded->has_forward && i < instruction->output_count; i++) {
