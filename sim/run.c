@@ -240,7 +240,6 @@ static Error *play_on_devices(const Run *run, const Tape *tape, bool *out_matche
 Error *run_tape(Machine *machine, Launch *launch, const Tape *tape, bool *out_matches) {
   Run run = {0};
   TRY(clock_acquire(machine, &machine->codes[0], launch, &run.clock));
-  run.clock->call = NULL;
   run.clock->tracing = false;
   Error *error = play_on_devices(&run, tape, out_matches);
   clock_release(run.clock);

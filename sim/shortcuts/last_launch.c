@@ -25,11 +25,11 @@ static uint64_t hash_argument(uint64_t key, const Storage *storage) {
 uint64_t last_launch_key(const Machine *machine, const Launch *launch) {
   const LoadedRoutine *code = &machine->codes[0];
   const Routine *routine = code->routine;
-  uint64_t key = hash_mix(1, (uint64_t)launch->seed);
-  for (int device = 0; device < program_device_count(machine->program); device++) {
+  int devices = program_device_count(machine->program);
+  uint64_t key = hash_mix(outcome_hash_starts(launch, devices), (uint64_t)launch->seed);
+  for (int device = 0; device < devices; device++) {
     const DeviceRun *run = &launch->devices[device];
-    key = hash_mix(key, (uint64_t)run->device_id << 1 | !run->results);
-    key = hash_mix(key, (uint64_t)(run->start_ps - launch->devices[0].start_ps));
+    key = hash_mix(key, !run->results);
     key = hash_mix(key, (uint64_t)(run->held_bytes / (machine->hbm_peak_bytes / HELD_STEPS + 1)));
     for (int i = 0; i < routine->parameters.count; i++) {
       if (code->buffers[routine->parameters.items[i].buffer].feeds_control)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "sim/shortcuts/pruning.h"
 
 static bool is_plannable(const Machine *machine, const Launch *launch) {
   return !launch->timing_only && !launch->no_shortcuts && !trace_is_on(launch->trace) &&
@@ -10,13 +11,9 @@ static bool is_plannable(const Machine *machine, const Launch *launch) {
 }
 
 static uint64_t key_of(const Machine *machine, const Launch *launch) {
-  uint64_t key = hash_mix(1, (uint64_t)launch->time_limit_ps);
-  key = hash_mix(key, (uint64_t)launch->check_races << 1 | launch->skip_kernel_races);
-  for (int i = 0; i < program_device_count(machine->program); i++) {
-    key = hash_mix(key, (uint64_t)launch->devices[i].device_id);
-    key = hash_mix(key, (uint64_t)(launch->devices[i].start_ps - launch->devices[0].start_ps));
-  }
-  return key;
+  uint64_t key = outcome_hash_starts(launch, program_device_count(machine->program));
+  key = hash_mix(key, (uint64_t)launch->time_limit_ps);
+  return hash_mix(key, (uint64_t)launch->check_races << 1 | launch->skip_kernel_races);
 }
 
 void launch_plan_choose(Machine *machine, const Launch *launch, LaunchPlan **out_to_play,
@@ -56,10 +53,11 @@ static bool takes_donations(const Routine *routine) {
 }
 
 // A launch that leaves its tape has to start again, which it cannot if it has used up an argument.
-void launch_plan_keep(Machine *machine, LaunchPlan *plan, const Launch *launch) {
+void launch_plan_keep(Machine *machine, LaunchPlan *plan, Launch *launch) {
   bool is_playable = !plan->tape.is_spoiled &&
                      !(plan->tape.has_loads && takes_donations(machine->codes[0].routine)) &&
                      outcome_keep(&plan->outcome, launch, program_device_count(machine->program));
+  if (is_playable) prune_tape(machine, launch, &plan->tape);
   replace_plan(machine, is_playable ? plan : NULL);
 }
 

@@ -20,7 +20,7 @@ void launch_plan_choose(Machine *machine, const Launch *launch, LaunchPlan **out
                         LaunchPlan **out_to_record);
 
 // Makes the recording of a launch that has succeeded the machine's plan, if it can be played.
-void launch_plan_keep(Machine *machine, LaunchPlan *plan, const Launch *launch);
+void launch_plan_keep(Machine *machine, LaunchPlan *plan, Launch *launch);
 
 // Ends planning, for a program whose path has turned out to vary.
 void launch_plan_give_up(Machine *machine);

@@ -9,6 +9,9 @@ typedef struct {
   int64_t *lengths_ps;
 } Outcome;
 
+// Sums up the launch's devices, and the gaps between their starts.
+uint64_t outcome_hash_starts(const Launch *launch, int device_count);
+
 // Returns false without memory.
 bool outcome_keep(Outcome *outcome, const Launch *launch, int device_count);
 void outcome_repeat(const Outcome *outcome, Launch *launch);

@@ -219,7 +219,7 @@ Error *executor_compute(Executor *executor, const Issued *issued) {
   return NULL;
 }
 
-static bool is_written(const Issued *issued, const SlotAccess *input) {
+bool executor_writes_slot(const Issued *issued, const SlotAccess *input) {
   for (int i = 0; i < issued->instruction->output_count; i++) {
     if (access_same_slot(&issued->operands[i], input)) return true;
   }
@@ -231,7 +231,7 @@ static void drop_last_inputs(Memory *memory, const Issued *issued) {
   for (int i = instruction->output_count; i < operand_count(instruction); i++) {
     const SlotAccess *access = &issued->operands[i];
     if ((instruction->operands[i].flags & OPERAND_LAST) && access->info &&
-        !is_written(issued, access)) {
+        !executor_writes_slot(issued, access)) {
       Slot *slot = memory_slot(memory, access);
       if (!issued->decoded->plan || !slot_is_worth_keeping(slot)) memory_drop(memory, slot);
     }

@@ -49,6 +49,9 @@ MUST_CHECK Error *executor_run_unit(Executor *executor, const Instruction *instr
 
 WriteMode executor_write_mode(const Issued *issued, int output);
 
+// Whether an output lies in the input's slot.
+bool executor_writes_slot(const Issued *issued, const SlotAccess *input);
+
 static inline bool is_plain_copy(Opcode opcode) {
   return is_local_copy(opcode) || opcode == ISA_DMA_REMOTE || opcode == ISA_DMA_PEER;
 }
