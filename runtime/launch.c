@@ -18,8 +18,10 @@
 #include "runtime/unequal.h"
 
 enum {
-  // A launch that took less than this runs on its caller's thread the next time.
+  // A launch that took less than this runs on its caller's thread the next time. Each device adds
+  // what it would cost to announce its results from another thread.
   SHORT_LAUNCH_NS = 200000,
+  SHORT_LAUNCH_DEVICE_NS = 5000,
   // A caller that is this many launches ahead of a device waits for it.
   MAX_QUEUE_DEPTH = 256,
   // It also waits while queued work keeps this much host memory alive that the caller has given up,
@@ -217,7 +219,8 @@ static Error *run(Task *task) {
   Error *error = execution_run(execution, &options, retain);
   int64_t took_ns = wall_now_ns() - start_ns;
   if (!error && took_ns > client->longest_launch_ns) client->longest_launch_ns = took_ns;
-  atomic_store_explicit(&executable->is_short, took_ns < SHORT_LAUNCH_NS, memory_order_relaxed);
+  int64_t short_ns = SHORT_LAUNCH_NS + (int64_t)SHORT_LAUNCH_DEVICE_NS * execution->device_count;
+  atomic_store_explicit(&executable->is_short, took_ns < short_ns, memory_order_relaxed);
   if (executable->donates) release_donations(launch);
   return error;
 }

@@ -242,6 +242,6 @@ Error *run_tape(Machine *machine, Launch *launch, const Tape *tape, bool *out_ma
   TRY(clock_acquire(machine, &machine->codes[0], launch, &run.clock));
   run.clock->tracing = false;
   Error *error = play_on_devices(&run, tape, out_matches);
-  clock_release(run.clock);
+  clock_release_unstarted(run.clock);
   return error;
 }

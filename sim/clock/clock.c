@@ -207,8 +207,6 @@ static void reset_device(Clock *clock, DeviceClock *device) {
 }
 
 void clock_release(Clock *clock) {
-  Machine *machine = clock->machine;
-  engine_end(clock->values);
   for (int i = 0; i < clock->device_count; i++) reset_device(clock, &clock->devices[i]);
   semaphores_reset(clock);
   if (clock->network) network_reset(clock->network);
@@ -217,6 +215,12 @@ void clock_release(Clock *clock) {
   clock->loop_hooks.context = clock->collective_hooks.context = NULL;
   clock->queue_count = clock->blocked_count = 0;
   clock->is_speculative = clock->misspeculated = false;
+  clock_release_unstarted(clock);
+}
+
+void clock_release_unstarted(Clock *clock) {
+  Machine *machine = clock->machine;
+  engine_end(clock->values);
   pthread_mutex_lock(&machine->lock);
   clock->next_idle = clock->code->idle_clocks;
   clock->code->idle_clocks = clock;

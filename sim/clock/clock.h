@@ -289,6 +289,7 @@ static inline void clock_trace_work(Clock *clock, const Sequencer *sequencer, Tr
 // Gives a clock with every device idle. It reuses one from an earlier launch if it can.
 MUST_CHECK Error *clock_acquire(Machine *machine, LoadedRoutine *code, Launch *launch, Clock **out);
 void clock_release(Clock *clock);
+void clock_release_unstarted(Clock *clock);  // Quicker, if only its value engine was used.
 void clock_destroy_idle(LoadedRoutine *code);
 
 // Starts the device's first core. The device must have its `report`.

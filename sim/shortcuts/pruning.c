@@ -283,7 +283,7 @@ void prune_tape(Machine *machine, Launch *launch, Tape *tape) {
                      : error_out_of_memory();
   if (!error) {
     error = arena_guard(pruner.namer.arena, prune, &pruner);
-    clock_release(pruner.clock);
+    clock_release_unstarted(pruner.clock);
   }
   int length = pruner.pruned.entries.count + pruner.pruned.loans.count;
   if (!error && !pruner.sums_rearranged && 2 * length < tape->entries.count) {
