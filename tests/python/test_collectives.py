@@ -1,11 +1,14 @@
 """Collectives from JAX against XLA:CPU. tests/collectives covers other slices, and the timing."""
 
+import functools
+import random
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 ORDERS = {"ring": [0, 1, 2, 3, 7, 6, 5, 4], "scrambled": [5, 2, 7, 0, 3, 6, 1, 4]}
@@ -85,3 +88,36 @@ def test_every_device_gets_the_same_bits_of_a_sum(size):
     [got], _ = on_both(lambda v: lax.psum(v, ("a", "b")), x)
     assert (got == got[0]).all()
     np.testing.assert_allclose(got[0], x.sum(0, dtype=np.float64), atol=4e-6)
+
+
+def mostly_replicated(seed, x):
+    """A random program whose devices hold the same values for much of the time."""
+    rng = random.Random(seed)
+    steps = [
+        lambda y, z: lax.psum(y, rng.choice(["a", "b", ("a", "b")])) / 8,
+        lambda y, z: lax.all_gather(y[:2], "b").sum((0, 1)) + z,
+        lambda y, z: lax.all_gather(lax.psum_scatter(y, "a", tiled=True), "a", tiled=True),
+        lambda y, z: lax.ppermute(y, "b", [(0, 1), (1, 2), (2, 3)]),
+        lambda y, z: lax.dynamic_update_slice(y, z[:1], (lax.axis_index("a"), 0)),
+        lambda y, z: jnp.tanh(y @ (z.T @ z)),
+        lambda y, z: jnp.cumsum(y, rng.randrange(2)) / 8,
+        lambda y, z: y.T.reshape(y.shape).sum(0) + z,
+        lambda y, z: lax.fori_loop(0, 3, lambda _, y: lax.pmax(y * z, "b") / 2, y),
+    ]
+    values = [lax.psum(x, ("a", "b"))]
+    for _ in range(5):
+        values.append(rng.choice(steps)(values[-1], rng.choice([*values, x])))
+    return values[-1], rng.choice(values)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_launch_that_borrows_values_from_other_devices_gives_the_same_bits(seed):
+    mesh, spec = Mesh(np.array(jax.devices()).reshape(2, 4), ("a", "b")), P(("a", "b"))
+    body = functools.partial(mostly_replicated, seed)
+    run = jax.jit(jax.shard_map(body, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False))
+    shape = random.Random(seed).choice([(64, 8), (128, 136), (256, 40)])
+    x, other = np.random.default_rng(seed).standard_normal((2, *shape), np.float32)
+    x, other = jax.device_put((x, other), NamedSharding(mesh, spec))
+    first, *_, planned = (jax.block_until_ready(run(y)) for y in (x, other, other, other, x))
+    for got, wanted in zip(planned, first, strict=True):
+        np.testing.assert_array_equal(got, wanted)
