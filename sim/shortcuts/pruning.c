@@ -28,7 +28,7 @@ typedef struct {
   int entry;         // The one being read.
   SlotState *slots;  // By device, and then by slot.
   // By slot. The engine may hold it as an alias with other strides than its own. That depends on
-  // the instructions that run, and the order of a sum depends on the strides.
+  // the instructions that run, and the order of a reduction depends on the strides.
   bool *is_rearranged;
   bool sums_rearranged;
   Table lenders;  // From a value to the first offer of it.
@@ -147,7 +147,7 @@ static bool changes_strides(const Instruction *copy) {
 static void note_rearranging(Pruner *pruner, const Issued *issued) {
   const Instruction *instruction = issued->instruction;
   bool *is_rearranged = pruner->is_rearranged;
-  bool sums = instruction->opcode == ISA_REDUCE || instruction->opcode == ISA_MATMUL;
+  bool sums = instruction->opcode == ISA_REDUCE;
   for (int i = 0; i < operand_count(instruction); i++) {
     const Instruction *forward = issued->decoded->operands[i].forward;
     if (!issued->operands[i].info) continue;
