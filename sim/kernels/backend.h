@@ -14,6 +14,8 @@ typedef struct {
   int bytes;
 } Move;
 
+enum { LISTED_COLUMNS = 64, LISTED_ROWS = 128 };  // The most that a ListedMove has.
+
 // A copy of 32-bit elements, from from[from_columns[column] + 4 * row] to to[to_rows[row] + 4 *
 // column].
 typedef struct {

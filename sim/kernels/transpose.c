@@ -4,15 +4,15 @@
 
 // A tile's columns are adjacent in the destination, and its rows in the source.
 enum { COLUMNS, ROWS };
-enum { MOST_TILE_SIDE = 256, SHORTEST_TILE_SIDE = 16, LONG_AXIS = 64 };
+enum { SHORTEST_TILE_SIDE = 16, LONG_AXIS = 64 };
 
-static const int64_t kWantedSides[] = {[COLUMNS] = 64, [ROWS] = MOST_TILE_SIDE};
+static const int64_t kWantedSides[] = {[COLUMNS] = LISTED_COLUMNS, [ROWS] = LISTED_ROWS};
 
 typedef struct {
   int count;
   int last_axis;  // Only this one may be cut. The others are whole.
   bool is_full;
-  int64_t offsets[MOST_TILE_SIDE];  // In the stream where they are not adjacent.
+  int64_t offsets[LISTED_ROWS];  // In the stream where they are not adjacent.
 } TileSide;
 
 typedef struct {

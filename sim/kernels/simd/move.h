@@ -167,19 +167,26 @@ static inline void move(const Move *m) {
   }
 }
 
-INLINE void move_listed_square(const ListedMove *m, int64_t row, int64_t column) {
-  U32s square[WIDTH];
-  int64_t ahead = column + 3 * WIDTH <= m->columns ? 2 * WIDTH : 0;
-  UNROLLED for (int k = 0; k < WIDTH; k++) {
-    square[k] = load(m->from + m->from_columns[column + k] + 4 * row);
-    __builtin_prefetch(m->from + m->from_columns[column + k + ahead] + 4 * row);
+// The padding keeps a square's rows in different sets of the cache.
+typedef uint32_t TurnedRow[LISTED_COLUMNS + 16];
+
+// Turns the strip of WIDTH columns that starts at `column`, and fetches the next.
+INLINE void turn_strip(const ListedMove *m, int64_t column, TurnedRow *turned) {
+  const int64_t *strip = m->from_columns + column;
+  const int64_t *next = m->from_columns + MIN(column + WIDTH, m->columns - WIDTH);
+  for (int64_t j = 0; j < m->rows; j += WIDTH) {
+    int64_t row = MIN(j, m->rows - WIDTH);
+    U32s square[WIDTH];
+    UNROLLED for (int k = 0; k < WIDTH; k++) {
+      square[k] = load(m->from + strip[k] + 4 * row);
+      __builtin_prefetch(m->from + next[k] + 4 * row, 0, 2);
+    }
+    transpose(square);
+    UNROLLED for (int k = 0; k < WIDTH; k++) store((char *)&turned[row + k][column], square[k]);
   }
-  transpose(square);
-  UNROLLED for (int k = 0; k < WIDTH; k++)
-      store(m->to + m->to_rows[row + k] + 4 * column, square[k]);
 }
 
-// Goes through the squares as move_transposed does.
+// Goes through a buffer, so that both the source and the destination are visited in long runs.
 static inline void transpose_listed(const ListedMove *listed) {
   const ListedMove m = *listed;
   if (MIN(m.rows, m.columns) < WIDTH) {
@@ -189,11 +196,13 @@ static inline void transpose_listed(const ListedMove *listed) {
     }
     return;
   }
-  for (int64_t i = 0; i < m.columns; i += 2 * WIDTH) {
-    for (int64_t j = 0; j < m.rows; j += WIDTH) {
-      for (int64_t column = i; column < MIN(i + 2 * WIDTH, m.columns); column += WIDTH)
-        move_listed_square(&m, MIN(j, m.rows - WIDTH), MIN(column, m.columns - WIDTH));
-    }
+  enum { ROWS_AHEAD = 4 };
+  _Alignas(64) TurnedRow turned[LISTED_ROWS];
+  for (int64_t i = 0; i < m.columns; i += WIDTH) turn_strip(&m, MIN(i, m.columns - WIDTH), turned);
+  for (int64_t j = 0; j < m.rows; j++) {
+    const char *ahead = m.to + m.to_rows[MIN(j + ROWS_AHEAD, m.rows - 1)];
+    for (int64_t at = 0; at < 4 * m.columns; at += 64) __builtin_prefetch(ahead + at);
+    copy_row(m.to + m.to_rows[j], (const char *)turned[j], 4 * m.columns);
   }
 }
 
