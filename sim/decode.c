@@ -230,7 +230,9 @@ static Error *decode_routine(Machine *machine, LoadedRoutine *code) {
     code->decoded[i] = decode_instruction(machine, code, &instructions[i]);
   }
   plan_instructions(machine, code);
-  if (!code->on_host) plan_loops(machine, code);
+  if (code->on_host) return NULL;
+  plan_loops(machine, code);
+  find_bindable_loops(machine, code);
   return NULL;
 }
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/table.h"
+#include "base/util.h"
 #include "isa/cost.h"
 #include "sim/issued.h"
 #include "sim/machine.h"
@@ -60,6 +61,7 @@ typedef struct {
   BufferInfo *buffers;
   Decoded **decoded;            // By instruction; NULL for most scalar ones.
   const LoopPlan **loop_plans;  // By the instruction that decides to go on. NULL if there are none.
+  bool *ends_bindable_loop;     // By instruction. NULL if there are none.
   int slot_count;               // On one device.
   int class_count;              // See BufferInfo.size_class.
   int max_operands;
@@ -103,9 +105,16 @@ struct Machine {
 // Fills in the machine from its program and target. Call it under the guard of the machine's arena.
 MUST_CHECK Error *decode_program(Machine *machine);
 
-// plans.c and loop_plans.c, in this order, once the routine's instructions are decoded.
+// plans.c, loop_plans.c and bindable_loops.c, in this order, once the routine's instructions are
+// decoded.
 void plan_instructions(Machine *machine, LoadedRoutine *code);
 void plan_loops(Machine *machine, LoadedRoutine *code);
+void find_bindable_loops(Machine *machine, LoadedRoutine *code);
+
+// For an instruction with a FixedWalk. Returns false if the operand's slot is in a register, or if
+// it is too far out for any offset to be right.
+bool plan_operand(const Instruction *instruction, const Decoded *decoded, int index,
+                  PlannedOperand *out);
 
 // fixed_walks.c. Every buffer must have been noted first. NULL if the instruction has none.
 void fixed_walks_note_buffer(Machine *machine, LoadedRoutine *code, BufferInfo *info);
@@ -116,6 +125,14 @@ const FixedWalk *fixed_walks_find(Machine *machine, LoadedRoutine *code,
 int64_t timing_cycles_to_ps(const Machine *machine, double cycles);
 InstructionTiming timing_of(const Machine *machine, const LoadedRoutine *code,
                             const Instruction *instruction, const int64_t *extents);
+
+// From the start of a DMA on free ports until it lands.
+static inline int64_t timing_landing_ps(const InstructionTiming *timing) {
+  int64_t longest_ps = 0;
+  for (int space = 0; space < SPACE_COUNT; space++)
+    longest_ps = MAX(longest_ps, timing->port_ps[space]);
+  return timing->latency_ps + longest_ps;
+}
 
 // The type in which an input that is BUFFER_INDEX yields its offsets.
 static inline DType index_operand_type(const Machine *machine, const Instruction *instruction,
@@ -135,6 +152,7 @@ static inline bool feeds_control_flow(const Instruction *instruction) {
   return instruction->flags & (INSTRUCTION_FEEDS_CONTROL | INSTRUCTION_ASSUMES);
 }
 
+static inline bool is_arithmetic(Opcode opcode) { return opcode >= ISA_SET && opcode <= ISA_MAD; }
 static inline bool is_local_copy(Opcode opcode) {
   return opcode == ISA_DMA || opcode == ISA_DMA_COUNTED;
 }

@@ -7,19 +7,18 @@ enum { MOST_PLANNED_POINTS = 32768, MOST_TINY_POINTS = 256, MOST_PLANNED_OPERAND
 
 static bool is_plannable(const Instruction *instruction, const Decoded *decoded) {
   Opcode opcode = instruction->opcode;
-  if ((opcode != ISA_MAP && opcode != ISA_REDUCE && opcode != ISA_MATMUL && opcode != ISA_LOAD) ||
-      !decoded->walk || decoded->has_forward || operand_count(instruction) > MOST_PLANNED_OPERANDS)
-    return false;
-  for (int i = 0; i < operand_count(instruction); i++) {
-    const Operand *operand = &instruction->operands[i];
-    if (operand->slot.reg) return false;
-  }
-  return true;
+  return (opcode == ISA_MAP || opcode == ISA_REDUCE || opcode == ISA_MATMUL ||
+          opcode == ISA_LOAD) &&
+         decoded->walk && !decoded->has_forward &&
+         operand_count(instruction) <= MOST_PLANNED_OPERANDS;
 }
 
-// Returns false if the operand is too far out for any offset to be right.
-static bool plan_operand(const Operand *operand, const BufferInfo *info, const StridedRegion *reach,
-                         PlannedOperand *out) {
+bool plan_operand(const Instruction *instruction, const Decoded *decoded, int index,
+                  PlannedOperand *out) {
+  const Operand *operand = &instruction->operands[index];
+  const BufferInfo *info = decoded->operands[index].info;
+  const StridedRegion *reach = &decoded->walk->reaches[index];
+  if (operand->slot.reg) return false;
   *out = (PlannedOperand){.offset = operand->offset};
   if (info) {
     out->slot = info->first_slot + (int)operand->slot.constant;
@@ -73,9 +72,7 @@ static const InstructionPlan *plan_instruction(Machine *machine, const Instructi
   InstructionPlan *plan =
       arena_alloc(machine->arena, 1, sizeof *plan + count * sizeof(PlannedOperand));
   for (size_t i = 0; i < count; i++) {
-    if (!plan_operand(&instruction->operands[i], decoded->operands[i].info,
-                      &decoded->walk->reaches[i], &plan->operands[i]))
-      return NULL;
+    if (!plan_operand(instruction, decoded, (int)i, &plan->operands[i])) return NULL;
   }
   plan->instruction = instruction;
   plan->extents = decoded->walk->extents;

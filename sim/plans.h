@@ -5,6 +5,8 @@
 #include "sim/kernels/jit/flat_map.h"
 #include "sim/kernels/map_cycle.h"
 
+enum { MOST_BOUND_INSTRUCTIONS = 256, MOST_BOUND_OPERANDS = 512 };
+
 // Where an operand of a planned instruction lies.
 typedef struct {
   int slot;  // On the first core.

@@ -186,7 +186,7 @@ static void reset_sequencer(const Clock *clock, Sequencer *sequencer) {
   channels_abandon(sequencer);
   text_free(&sequencer->log_line);
   sequencer->fork_count = 0;
-  sequencer->guarded_rounds = 0;
+  sequencer->guarded_rounds = sequencer->unbound_iterations = 0;
   sequencer->state = STATE_IDLE;
   sequencer->now_ps = sequencer->chain_ps = 0;
   sequencer->rendezvous.collective = -1;

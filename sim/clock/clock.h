@@ -104,6 +104,7 @@ struct Sequencer {
   PendingFork *last_fork;
   int fork_count;
   int64_t guarded_rounds;  // Of the planned `while` loop that it is in.
+  int unbound_iterations;  // Of loops that could be bound, since it last tried to bind one.
   HostTransfer transfer;
   bool feed_is_exhausted;
   Text log_line;          // What `log` has added and not yet printed.
@@ -341,6 +342,11 @@ MUST_CHECK Error *sequencer_run(Clock *clock, Sequencer *sequencer);
 void rounds_run_counted(Clock *clock, Sequencer *sequencer, const LoopPlan *plan, int64_t *counter,
                         int64_t end);
 void rounds_run_guarded(Clock *clock, Sequencer *sequencer, const LoopPlan *plan, int64_t *guard);
+
+// bound_loop.c
+
+// May run on through the bindable loop that ends at `last`. The sequencer must be inside it.
+MUST_CHECK Error *bound_loop_try(Clock *clock, Sequencer *sequencer, int last);
 
 // semaphores.c
 

@@ -3,23 +3,10 @@
 
 #include "base/util.h"
 #include "sim/clock/clock.h"
+#include "sim/clock/scalar_unit.h"
 
 // With values, devices take short turns, so that the value engine has work from each of them.
 enum { TIMING_SLICE_INSTRUCTIONS = 1 << 16, VALUE_SLICE_INSTRUCTIONS = 1 << 10 };
-
-static Error *divide(Opcode opcode, int64_t a, int64_t b, int64_t *out) {
-  if (b <= 0) return FAIL(ERR_INVALID, "the divisor %" PRId64 " is not positive", b);
-  *out = opcode == ISA_DIV ? a / b : a % b;
-  return NULL;
-}
-
-static bool branch_is_taken(const Sequencer *sequencer, const Instruction *instruction) {
-  int64_t a = scalar_value(sequencer, instruction->arguments[0]);
-  int64_t b = scalar_value(sequencer, instruction->arguments[1]);
-  if (instruction->opcode == ISA_BEQ) return a == b;
-  if (instruction->opcode == ISA_BNE) return a != b;
-  return instruction->opcode == ISA_BLT ? a < b : a >= b;
-}
 
 static bool is_watched(const Clock *clock, const Sequencer *sequencer, const Instruction *loop) {
   if (!clock->loop_hooks.context) return false;
@@ -31,20 +18,33 @@ static const LoopPlan *loop_decided_here(const Clock *clock, const Sequencer *se
   return clock->code->loop_plans ? clock->code->loop_plans[sequencer->pc] : NULL;
 }
 
-static void end_iteration(Clock *clock, Sequencer *sequencer, const Instruction *next) {
-  int start = (int)next->arguments[0].constant;
+// Call it once the sequencer has gone back from the instruction at `last`.
+static Error *try_binding(Clock *clock, Sequencer *sequencer, int last) {
+  const bool *is_bindable = clock->code->ends_bindable_loop;
+  return is_bindable && is_bindable[last] ? bound_loop_try(clock, sequencer, last) : NULL;
+}
+
+static Error *end_iteration(Clock *clock, Sequencer *sequencer, const Instruction *next) {
+  int start = (int)next->arguments[0].constant, last = sequencer->pc;
   const Instruction *loop = &clock->code->routine->code.items[start];
-  int64_t *counter = &sequencer->registers[loop->arguments[0].reg];
-  *counter = (int64_t)((uint64_t)*counter + 1);
-  int64_t end = scalar_value(sequencer, loop->arguments[2]);
-  bool again = *counter < end;
-  sequencer->now_ps += clock->cycle_ps;
   const LoopPlan *plan = loop_decided_here(clock, sequencer);
-  if (again && plan) rounds_run_counted(clock, sequencer, plan, counter, end);
-  sequencer->pc = again ? start + 1 : sequencer->pc + 1;
-  if (again && is_watched(clock, sequencer, loop)) {
-    clock->loop_hooks.repeat(clock->loop_hooks.context, sequencer, start);
+  clock_finish_instruction(clock, sequencer);
+  if (!loop_goes_on(loop->arguments, sequencer->registers)) return NULL;
+  if (plan) {
+    rounds_run_counted(clock, sequencer, plan, &sequencer->registers[loop->arguments[0].reg],
+                       scalar_value(sequencer, loop->arguments[2]));
   }
+  sequencer->pc = start + 1;
+  if (is_watched(clock, sequencer, loop))
+    clock->loop_hooks.repeat(clock->loop_hooks.context, sequencer, start);
+  return try_binding(clock, sequencer, last);
+}
+
+static Error *jump(Clock *clock, Sequencer *sequencer, int target) {
+  int last = sequencer->pc;
+  sequencer->now_ps += clock->cycle_ps;
+  sequencer->pc = target;
+  return try_binding(clock, sequencer, last);
 }
 
 static Error *past_limit(const Clock *clock) {
@@ -84,31 +84,29 @@ static void trace_grid_step(Clock *clock, const Sequencer *sequencer, const Inst
   }
 }
 
-static inline __attribute__((always_inline)) Error *execute(Clock *clock, Sequencer *sequencer,
-                                                            const Instruction *instruction) {
+static Error *execute(Clock *clock, Sequencer *sequencer, const Instruction *instruction) {
   const Scalar *arguments = instruction->arguments;
-  int64_t *result = &sequencer->registers[arguments[0].reg];
-  int64_t a = scalar_value(sequencer, arguments[1]), b = scalar_value(sequencer, arguments[2]);
+  int64_t *registers = sequencer->registers, *result = &registers[arguments[0].reg];
   int next = sequencer->pc + 1;
   switch (instruction->opcode) {
-    case ISA_SET: *result = a; break;
-    case ISA_ADD: *result = (int64_t)((uint64_t)a + (uint64_t)b); break;
-    case ISA_SUB: *result = (int64_t)((uint64_t)a - (uint64_t)b); break;
-    case ISA_MUL: *result = (int64_t)((uint64_t)a * (uint64_t)b); break;
+    case ISA_SET: scalar_compute(ISA_SET, arguments, registers); break;
+    case ISA_ADD: scalar_compute(ISA_ADD, arguments, registers); break;
+    case ISA_SUB: scalar_compute(ISA_SUB, arguments, registers); break;
+    case ISA_MUL: scalar_compute(ISA_MUL, arguments, registers); break;
+    case ISA_MIN: scalar_compute(ISA_MIN, arguments, registers); break;
+    case ISA_MAX: scalar_compute(ISA_MAX, arguments, registers); break;
+    case ISA_MAD: scalar_compute(ISA_MAD, arguments, registers); break;
     case ISA_DIV:
-    case ISA_REM: TRY(divide(instruction->opcode, a, b, result)); break;
-    case ISA_MIN: *result = MIN(a, b); break;
-    case ISA_MAX: *result = MAX(a, b); break;
-    case ISA_MAD:
-      *result =
-          (int64_t)((uint64_t)a * (uint64_t)b + (uint64_t)scalar_value(sequencer, arguments[3]));
-      break;
+    case ISA_REM:
+      if (scalar_compute(instruction->opcode, arguments, registers)) break;
+      return FAIL(ERR_INVALID, "the divisor %" PRId64 " is not positive",
+                  scalar_in(registers, arguments[2]));
     case ISA_DEVICE_ID:
       *result = clock->call ? clock->call->device : sequencer->device->index;
       break;
     case ISA_CORE_ID: *result = sequencer->core; break;
     case ISA_SEED: *result = clock->call ? 0 : clock->launch->seed; break;
-    case ISA_JUMP: next = (int)arguments[0].constant; break;
+    case ISA_JUMP: return jump(clock, sequencer, (int)arguments[0].constant);
     case ISA_BEQ:
       if (loop_decided_here(clock, sequencer))
         rounds_run_guarded(clock, sequencer, loop_decided_here(clock, sequencer), result);
@@ -116,16 +114,16 @@ static inline __attribute__((always_inline)) Error *execute(Clock *clock, Sequen
     case ISA_BNE:
     case ISA_BLT:
     case ISA_BGE:
-      if (branch_is_taken(sequencer, instruction)) next = (int)arguments[2].constant;
+      if (branch_is_taken(instruction->opcode, arguments, registers))
+        next = (int)arguments[2].constant;
       break;
     case ISA_LOOP:
-      *result = a;
+      if (!loop_begins(arguments, registers)) next = (int)arguments[3].constant;
       if (is_watched(clock, sequencer, instruction)) {
         clock->loop_hooks.enter(clock->loop_hooks.context, sequencer);
       }
-      if (a >= b) next = (int)arguments[3].constant;
       break;
-    case ISA_NEXT: end_iteration(clock, sequencer, instruction); return NULL;
+    case ISA_NEXT: return end_iteration(clock, sequencer, instruction);
     case ISA_FORK: return fork_start(clock, sequencer, instruction);
     case ISA_HALT: return fork_halt(clock, sequencer);
     case ISA_WAIT: return semaphore_wait(clock, sequencer, instruction);
@@ -166,26 +164,17 @@ static inline __attribute__((always_inline)) Error *execute(Clock *clock, Sequen
   return NULL;
 }
 
-// An instruction that has to wait leaves the sequencer where it was, and is tried again.
-static Error *run_recorded(Clock *clock, Sequencer *sequencer) {
-  for (int i = 0; i < VALUE_SLICE_INSTRUCTIONS && sequencer->state == STATE_RUNNING; i++) {
-    if (sequencer->now_ps > clock->limit_ps) return past_limit(clock);
-    const Instruction *instruction = current_instruction(clock, sequencer);
-    int pc = sequencer->pc;
-    int64_t overwritten = sequencer->registers[written_register(instruction)];
-    TRY(execute(clock, sequencer, instruction));
-    if (sequencer->pc != pc) tape_record(clock->tape, clock, sequencer, pc, overwritten);
-  }
-  return NULL;
-}
-
 Error *sequencer_run(Clock *clock, Sequencer *sequencer) {
-  if (clock->tape && !clock->tape->is_spoiled) return run_recorded(clock, sequencer);
   const Instruction *code = clock->code->routine->code.items;
+  Tape *tape = clock->tape && !clock->tape->is_spoiled ? clock->tape : NULL;
   int slice = clock->launch->timing_only ? TIMING_SLICE_INSTRUCTIONS : VALUE_SLICE_INSTRUCTIONS;
   for (int i = 0; i < slice && sequencer->state == STATE_RUNNING; i++) {
     if (sequencer->now_ps > clock->limit_ps) return past_limit(clock);
-    TRY(execute(clock, sequencer, &code[sequencer->pc]));
+    int pc = sequencer->pc;
+    int64_t overwritten = tape ? sequencer->registers[written_register(&code[pc])] : 0;
+    TRY(execute(clock, sequencer, &code[pc]));
+    // An instruction that has to wait leaves the sequencer where it was, and is tried again.
+    if (tape && sequencer->pc != pc) tape_record(tape, clock, sequencer, pc, overwritten);
   }
   return NULL;
 }

@@ -153,12 +153,6 @@ Error *engine_submit(ValueEngine *engine, const Issued *issued) {
   return NULL;
 }
 
-// The value of a register that loads the view's first element.
-static int64_t load_element(DType type, const void *data) {
-  int64_t value = dtype_to_int(type, dtype_load(type, data, 0));
-  return type == DTYPE_U64 && value < 0 ? INT64_MAX : value;
-}
-
 // The device's slots, if work of that size may be done at once; otherwise NULL.
 static Slot *slots_for_replay(const ValueEngine *engine, int device, bool is_tiny) {
   bool must_wait = engine->defers && (!is_tiny || dispatcher_is_behind(engine->dispatcher, device));
@@ -203,6 +197,38 @@ bool engine_replay(ValueEngine *engine, const InstructionPlan *plan, int device,
   hold_float_mode(engine);
   *out_error = replay_compute(executor, plan, registers);
   return true;
+}
+
+bool engine_may_replay(ValueEngine *engine, int device, bool is_tiny) {
+  if (!slots_for_replay(engine, device, is_tiny) ||
+      kernels_are_cancelled(&engine->executor.memory.kernels))
+    return false;
+  hold_float_mode(engine);
+  return true;
+}
+
+// Making an alias real could change its strides, and with them the order of a reduction.
+char *engine_pin(ValueEngine *engine, const SlotAccess *whole, bool is_written) {
+  Memory *memory = &engine->executor.memory;
+  const Slot *slot = memory_slot(memory, whole);
+  if (slot->alias || (is_written && slot->block && slot->block->aliases)) return NULL;
+  View view = {0};
+  error_free(is_written ? memory_write(memory, whole, WRITE_ANYWHERE, &view)
+                        : memory_read_anywhere(memory, whole, &view));
+  if (memory->retired) memory_collect(memory);
+  return view.data;
+}
+
+MapLoop *engine_compiled_row(const ValueEngine *engine, const InstructionPlan *plan) {
+  if (!plan->flat || plan->flat->rows > 1) return NULL;
+  return jit_loop(&engine->executor.memory.kernels, plan->flat->variant, plan->flat->cost);
+}
+
+View *engine_views(const ValueEngine *engine) { return engine->executor.views; }
+
+Error *engine_compute_planned(ValueEngine *engine, const InstructionPlan *plan,
+                              const int64_t *registers) {
+  return replay_compute(&engine->executor, plan, registers);
 }
 
 void engine_rest(ValueEngine *engine) {

@@ -35,6 +35,28 @@ MUST_CHECK bool engine_replay(ValueEngine *engine, const InstructionPlan *plan, 
 int64_t engine_replay_loop(ValueEngine *engine, const LoopPlan *plan, int device, int core,
                            int64_t count, int64_t most, bool *out_goes_on);
 
+// These five serve a caller that keeps the addresses of a device's slots while it runs a loop. It
+// may do so if the first returns true, and until it next submits an instruction.
+bool engine_may_replay(ValueEngine *engine, int device, bool is_tiny);
+
+// The address of a whole slot, or NULL if it cannot have one. Pin written slots before the others.
+char *engine_pin(ValueEngine *engine, const SlotAccess *whole, bool is_written);
+
+// The machine code of a map of one row, or NULL.
+MapLoop *engine_compiled_row(const ValueEngine *engine, const InstructionPlan *plan);
+
+// Computes a map, reduce or matmul, once the caller has set each view's `data` and `first_index`.
+View *engine_views(const ValueEngine *engine);
+MUST_CHECK Error *engine_compute_planned(ValueEngine *engine, const InstructionPlan *plan,
+                                         const int64_t *registers);
+
+// The value of a register that loads the element.
+static inline int64_t load_element(DType type, const void *data) {
+  if (type == DTYPE_I32) return *(const int32_t *)data;
+  int64_t value = dtype_to_int(type, dtype_load(type, data, 0));
+  return type == DTYPE_U64 && value < 0 ? INT64_MAX : value;
+}
+
 // Replaying leaves the thread in the numerics' float mode, because changing that is slow. This
 // restores the mode. Call it before any code runs that is not the machine's.
 void engine_rest(ValueEngine *engine);

@@ -165,3 +165,41 @@ Test(jit, a_map_is_compiled_once_it_has_cost_enough_and_only_if_it_can_be) {
   cr_assert_null(jit_variant(power, 100, strides, 0));
   micro_destroy(sum), micro_destroy(power);
 }
+
+static void check_division(DType type, MicroOpcode opcode, int64_t divisor) {
+  enum { COUNT = 203 };
+  Steps steps = {0};
+  int dividend = step_input(&steps, type), constant = step_constant(&steps, type, (double)divisor);
+  int result = steps.count++;
+  steps.steps[result] = (MicroStep){opcode, .type = type, .operands = {dividend, constant}};
+  Micro *micro = steps_prepare(&steps, 1, &result);
+  uint32_t x[COUNT], y[COUNT];
+  // The numbers lie around zero, the two limits, and multiples of the divisor.
+  for (uint32_t i = 0; i < COUNT; i++) {
+    uint32_t any = (uint32_t)hash_mix(1, i);
+    x[i] = (i < 20 ? i % 2 << 31 : any - any % (uint32_t)divisor) + i % 5 - 2;
+  }
+  Kernels kernels = way_to_run(0, true);
+  kernels.compile_cost = 1;
+  View views[] = {{y, type, (int64_t[]){1}, 0}, {x, type, (int64_t[]){1}, 0}};
+  cr_assert_null(
+      kernels_map(&kernels, &(IterationSpace){1, (int64_t[]){COUNT}, 1, 1, views}, micro));
+  cr_assert_not_null(jit_loop(&kernels, micro->variants->first, 0));
+  for (int i = 0; i < COUNT; i++) {
+    int64_t a = type == DTYPE_I32 ? (int64_t)(int32_t)x[i] : (int64_t)x[i];
+    cr_assert_eq(y[i], (uint32_t)(opcode == MICRO_DIV ? a / divisor : a % divisor));
+  }
+  micro_destroy(micro);
+}
+
+Test(jit, division_by_a_constant_is_exact) {
+  if (!way_to_run(0, true).compile_cost) cr_skip_test("maps are compiled only for AVX2");
+  uint64_t seed = 1;
+  for (int trial = 0; trial < 1200; trial++) {
+    DType type = trial % 2 ? DTYPE_I32 : DTYPE_U32;
+    int64_t power = INT64_C(2) << random_below(&seed, type == DTYPE_I32 ? 30 : 31);
+    const int64_t divisors[] = {power, power + 1, 2 * power - 1,
+                                power + random_below(&seed, power)};
+    check_division(type, trial / 2 % 2 ? MICRO_DIV : MICRO_REM, divisors[trial / 4 % 4]);
+  }
+}

@@ -1,5 +1,5 @@
-// Small instructions in loops are replayed from plans, unless the race checker watches them. Random
-// loops must give the values of plain arrays, and the same time either way.
+// Small instructions in loops are replayed from plans or bound, unless the race checker watches
+// them. Random loops must give the values of plain arrays, and the same time either way.
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +9,7 @@
 
 TestSuite(replay, .timeout = 60);
 
-enum { SIDE = 32, ELEMENTS = SIDE * SIDE, BUFFERS = 4, TRIPS = 5, STEPS = 8, PROGRAMS = 200 };
+enum { SIDE = 32, ELEMENTS = SIDE * SIDE, BUFFERS = 4, TRIPS = 20, STEPS = 8, PROGRAMS = 200 };
 
 typedef struct {
   int buffer;
@@ -18,12 +18,14 @@ typedef struct {
   int strides[2];
 } Tile;
 
-typedef enum { STEP_MAP, STEP_DMA, STEP_SUM, STEP_LOAD } StepKind;
+typedef enum { STEP_MAP, STEP_DMA, STEP_SUM, STEP_LOAD, STEP_INDEX, STEP_KINDS } StepKind;
 
 typedef struct {
   StepKind kind;
   int extents[2];
   Tile out, a, b;
+  bool is_chained;
+  bool is_conditional;  // It runs only while the last loaded number is below 10.
 } Step;
 
 static int pick(uint64_t *seed, int count) {
@@ -41,14 +43,19 @@ static Tile pick_tile(uint64_t *seed, int buffer, const int *extents, bool may_r
 
 static Step pick_step(uint64_t *seed) {
   static const int sides[] = {1, 1, 3, 16, 20, SIDE, SIDE};
-  Step step = {(StepKind)(pick(seed, 2) ? STEP_MAP : pick(seed, 4)),
+  Step step = {(StepKind)(pick(seed, 2) ? STEP_MAP : pick(seed, STEP_KINDS)),
                .extents = {sides[pick(seed, 7)], sides[pick(seed, 7)]}};
+  bool copies_run = step.kind == STEP_DMA && pick(seed, 4);
+  if (copies_run) step.extents[0] = 1;
+  step.is_chained = !pick(seed, 4);
+  step.is_conditional = !pick(seed, 4);
   int out = pick(seed, BUFFERS);
   step.out = pick_tile(seed, out, step.extents, false);
   step.a =
       pick_tile(seed, (out + 1 + pick(seed, 3)) % BUFFERS, step.extents, step.kind != STEP_DMA);
   step.b = pick_tile(seed, (out + 1 + pick(seed, 3)) % BUFFERS, step.extents, true);
   if (step.kind == STEP_MAP && pick(seed, 2)) step.a = step.out;
+  if (copies_run) step.out.strides[1] = step.a.strides[1] = 1;
   if (step.kind == STEP_SUM) step.out.strides[1] = 0;
   return step;
 }
@@ -59,13 +66,16 @@ static void put_tile(Text *text, Tile tile, const char *after) {
 }
 
 static void put_step(Text *text, const Step *step) {
-  if (step->kind == STEP_LOAD) {
+  if (step->kind >= STEP_LOAD) {
     text_printf(text, "load r2, b%d[r%d+%d] over []\n", step->a.buffer, step->a.moves,
                 step->a.offset);
-    text_puts(text, "rem r2, r2, 100\n");
+    text_puts(text, step->kind == STEP_LOAD
+                        ? "rem r2, r2, 100\n"
+                        : "max r3, r2, -5\n min r4, r3, 9\n mad r2, r4, 3, r1\n");
     return;
   }
-  text_puts(text, (const char *[]){"map mix, ", "dma 0, ", "reduce same, sum, 2, "}[step->kind]);
+  const char *map = step->is_chained ? "map!chained mix, " : "map mix, ";
+  text_puts(text, (const char *[]){map, "dma 0, ", "reduce same, sum, 2, "}[step->kind]);
   put_tile(text, step->out, " <- ");
   put_tile(text, step->a, step->kind == STEP_MAP ? ", " : "");
   if (step->kind == STEP_MAP) put_tile(text, step->b, ", index[r2](1, 0), index(0, 1)");
@@ -85,8 +95,11 @@ static uint32_t *element(Arrays *arrays, Tile tile, int row, int column) {
 }
 
 static void apply_step(Arrays *arrays, const Step *step) {
-  if (step->kind == STEP_LOAD) {
-    arrays->loaded = (int32_t)*element(arrays, step->a, 0, 0) % 100;
+  if (step->is_conditional && arrays->loaded >= 10) return;
+  if (step->kind >= STEP_LOAD) {
+    int32_t value = (int32_t)*element(arrays, step->a, 0, 0);
+    arrays->loaded =
+        step->kind == STEP_LOAD ? value % 100 : 3 * MIN(MAX(value, -5), 9) + arrays->trip;
     return;
   }
   for (int i = 0; i < step->extents[0] * step->extents[1]; i++) {
@@ -104,16 +117,20 @@ static const char kMicros[] =
     ".micro same(a: i32)\n return a\n"
     ".micro sum(a: i32, b: i32)\n c = add i32 a, b\n return c\n";
 
-static void write_loop(Text *text, const Step *steps) {
+static void write_loop(Text *text, const Step *steps, bool is_counted) {
   text_printf(text, "%s.function main\n", kMicros);
   for (int i = 0; i < BUFFERS; i++)
     text_printf(text, ".buffer b%d vmem i32[32,32]\n.buffer out%d hbm i32[32,32]\n", i, i);
   text_puts(text, ".buffer in hbm i32[32,32]\n.parameter in\n");
   for (int i = 0; i < BUFFERS; i++) text_printf(text, ".result out%d\n", i);
   for (int i = 0; i < BUFFERS; i++) text_printf(text, "dma 0, b%d <- in\n wait 0, 1\n", i);
-  text_printf(text, "top: loop r1, 0, %d, done\n", TRIPS);
-  for (int i = 0; i < STEPS; i++) put_step(text, &steps[i]);
-  text_puts(text, "next top\n done:\n");
+  text_printf(text, is_counted ? "top: loop r1, 0, %d, done\n" : "top: beq r1, %d, done\n", TRIPS);
+  for (int i = 0; i < STEPS; i++) {
+    if (steps[i].is_conditional) text_printf(text, "bge r2, 10, after%d\n", i);
+    put_step(text, &steps[i]);
+    text_printf(text, "after%d:\n", i);
+  }
+  text_puts(text, is_counted ? "next top\n done:\n" : "add r1, r1, 1\n jump top\n done:\n");
   for (int i = 0; i < BUFFERS; i++) text_printf(text, "dma 0, out%d <- b%d\n wait 0, 1\n", i, i);
   text_puts(text, "halt\n");
 }
@@ -121,6 +138,7 @@ static void write_loop(Text *text, const Step *steps) {
 Test(replay, random_loops_agree_with_plain_arrays) {
   uint32_t input[ELEMENTS];
   for (int i = 0; i < ELEMENTS; i++) input[i] = (uint32_t)hash_mix(7, (uint64_t)i);
+  int bindable = 0;
   for (uint64_t program = 0, seed = 1; program < PROGRAMS; program++) {
     Step steps[STEPS];
     for (int i = 0; i < STEPS; i++) steps[i] = pick_step(&seed);
@@ -130,7 +148,7 @@ Test(replay, random_loops_agree_with_plain_arrays) {
       for (int i = 0; i < STEPS; i++) apply_step(&arrays, &steps[i]);
     }
     Text text = {0};
-    write_loop(&text, steps);
+    write_loop(&text, steps, program % 3);
     int devices = 1 + (int)(program % 2);
     Bench *bench = bench_load(devices, text.data);
     for (int i = 0; i < devices; i++) bench_set_argument(bench, i, 0, input, sizeof input);
@@ -144,14 +162,16 @@ Test(replay, random_loops_agree_with_plain_arrays) {
       }
     }
     cr_assert_eq(cycles[0], cycles[1]);
+    bindable += bench->machine->codes[0].ends_bindable_loop != NULL;
     bench_destroy(bench);
     text_free(&text);
   }
+  cr_expect_gt(bindable, PROGRAMS / 2);
 }
 
 // Each round rotates x by one place, in two pieces, and moves the result back.
 Test(replay, a_move_of_a_dead_buffer_gives_its_values_at_any_size) {
-  enum { ROUNDS = 6 };
+  enum { ROUNDS = 26 };
   const int sizes[] = {2, 100, 9000, 70000};
   for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
     int size = sizes[i / 2];
@@ -179,10 +199,10 @@ Test(replay, a_move_of_a_dead_buffer_gives_its_values_at_any_size) {
 Test(replay, an_operand_that_leaves_its_buffer_in_a_later_iteration_is_refused) {
   Bench *bench = bench_load(1,
                             ".micro same(a: i32)\n return a\n.function main\n"
-                            ".buffer x vmem i32[8]\n top: loop r1, 0, 9, done\n"
+                            ".buffer x vmem i32[30]\n top: loop r1, 0, 31, done\n"
                             "map same, x[r1](1) <- index(1) over [2]\n next top\n done: halt\n");
   bench->launch.check_races = false;
-  bench_expect_error(bench, ERR_OUT_OF_RANGE, "operand 0, at offset 7, leaves its buffer");
+  bench_expect_error(bench, ERR_OUT_OF_RANGE, "operand 0, at offset 29, leaves its buffer");
   bench_destroy(bench);
 }
 

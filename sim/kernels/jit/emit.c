@@ -194,7 +194,7 @@ static void emit_arithmetic(const LoopEmitter *e, const VectorStep *step, int re
     emit_fused(e, in, reg);
   } else {
     vector(e, step->opcode, reg, in_register(e, in[0], SCRATCH_REGISTER), in[1]);
-    if (step->kind == STEP_COMPARE) add_byte(e, (int)step->immediate);
+    if (step->kind == STEP_WITH_BYTE) add_byte(e, (int)step->immediate);
   }
 }
 

@@ -49,7 +49,7 @@ static inline int with_bits(VectorCode *code, VectorOpcode opcode, int a, uint32
 }
 
 static inline int compare(VectorCode *code, FloatPredicate predicate, int a, int b) {
-  return add_step(code, (VectorStep){STEP_COMPARE, VCMPPS, {a, b, -1}, .immediate = predicate});
+  return add_step(code, (VectorStep){STEP_WITH_BYTE, VCMPPS, {a, b, -1}, .immediate = predicate});
 }
 
 static inline int shift(VectorCode *code, ShiftKind kind, int a, uint32_t count) {

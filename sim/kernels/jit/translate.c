@@ -46,6 +46,34 @@ static int saturate_to_i32(VectorCode *code, int a, bool nan_is_largest) {
   return choose(code, compare(code, FLOAT_UNORDERED, a, a), for_nan, value);
 }
 
+// The high halves of the unsigned products. The instruction multiplies the even lanes.
+static int multiply_high(VectorCode *code, int a, uint32_t factor) {
+  int even = unary(code, VMOVSHDUP, with_bits(code, VPMULUDQ, a, factor));
+  int odd = with_bits(code, VPMULUDQ, unary(code, VMOVSHDUP, a), factor);
+  return add_step(code, (VectorStep){STEP_WITH_BYTE, VPBLENDD, {even, odd, -1}, .immediate = 0xaa});
+}
+
+// Multiplies by a rounded-up reciprocal of 33 bits (Granlund and Montgomery). `divisor` is above 1.
+static int unsigned_quotient(VectorCode *code, int a, uint32_t divisor) {
+  uint32_t width = 32 - (uint32_t)__builtin_clz(divisor - 1);
+  uint64_t excess = (UINT64_C(1) << width) - divisor;
+  int high = multiply_high(code, a, (uint32_t)((excess << 32) / divisor + 1));
+  int half_rest = shift(code, SHIFT_RIGHT, binary(code, VPSUBD, a, high), 1);
+  return shift(code, SHIFT_RIGHT, binary(code, VPADDD, high, half_rest), width - 1);
+}
+
+// Returns -1 unless the divisor is a constant above 1.
+static int divide(VectorCode *code, LaneCode operation, int a, int b) {
+  bool is_signed = operation == LANE_DIV_I32 || operation == LANE_REM_I32;
+  uint32_t divisor = code->steps[b].immediate;
+  if (code->steps[b].kind != STEP_CONSTANT || divisor < 2 || (is_signed && divisor > INT32_MAX))
+    return -1;
+  int quotient = unsigned_quotient(code, is_signed ? unary(code, VPABSD, a) : a, divisor);
+  if (is_signed) quotient = binary(code, VPSIGND, quotient, a);
+  if (operation == LANE_DIV_I32 || operation == LANE_DIV_U32) return quotient;
+  return binary(code, VPSUBD, a, binary(code, VPMULLD, quotient, b));
+}
+
 // The operations that are one instruction, or two: outer(inner(a, b), c).
 static const struct {
   VectorOpcode inner, outer;
@@ -106,6 +134,10 @@ static int translate_op(VectorCode *code, const LaneOp *op, const int *operands,
     case LANE_LE_I32: return invert(code, binary(code, VPCMPGTD, a, b));
     case LANE_LT_U32: return invert(code, binary(code, VPCMPEQD, binary(code, VPMAXUD, a, b), a));
     case LANE_LE_U32: return binary(code, VPCMPEQD, binary(code, VPMINUD, a, b), a);
+    case LANE_DIV_I32:
+    case LANE_DIV_U32:
+    case LANE_REM_I32:
+    case LANE_REM_U32: return divide(code, op->code, a, b);
     case LANE_NEG_32: return binary(code, VPSUBD, bits(code, 0), a);
     case LANE_NOT_32: return invert(code, a);
     case LANE_ABS_I32: return unary(code, VPABSD, a);

@@ -19,9 +19,9 @@ typedef enum {
   STEP_COLUMNS,   // Each lane's column.
   STEP_UNARY,
   STEP_BINARY,
-  STEP_COMPARE,  // The immediate is a FloatPredicate.
-  STEP_SHIFT,    // The immediate is a ShiftKind, times 256, plus the count.
-  STEP_CHOOSE,   // The second operand where the first is set, and otherwise the third.
+  STEP_WITH_BYTE,  // Binary, and its immediate follows it: a FloatPredicate, or a mask of lanes.
+  STEP_SHIFT,      // The immediate is a ShiftKind, times 256, plus the count.
+  STEP_CHOOSE,     // The second operand where the first is set, and otherwise the third.
   STEP_FMA,
 } VectorStepKind;
 
