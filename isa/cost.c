@@ -419,7 +419,8 @@ InstructionCost cost_instruction(const Chip *chip, const Program *program, const
     case ISA_MATMUL: return matmul_cost(&costing);
     case ISA_MAP: return map_cost(&costing);
     case ISA_REDUCE: return reduce_cost(&costing);
-    case ISA_SORT: return sort_cost(&costing);
+    case ISA_SORT:
+    case ISA_SORT_FIRST: return sort_cost(&costing);
     case ISA_PERMUTE: return permute_cost(&costing);
     case ISA_SCALAR: return scalar_cost(&costing);
     case ISA_CHECK:

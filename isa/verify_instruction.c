@@ -218,6 +218,8 @@ static Error *verify_sort(const CheckedInstruction *subject) {
   TRY(verify_counts(subject, MAX(count, 1), count));
   REQUIRE(is_index(argument(subject, 1), subject->instruction->rank), "it has no axis %" PRId64,
           argument(subject, 1));
+  REQUIRE(subject->instruction->opcode == ISA_SORT || argument(subject, 2) > 0,
+          "it must give at least one element of each row");
   REQUIRE(less->input_count == 2 * count && less->output_count == 1 &&
               micro_output_type(less, 0) == DTYPE_I1,
           "its comparison must take %d values and give one i1", 2 * count);
@@ -377,7 +379,8 @@ static Error *verify_opcode_rules(const CheckedInstruction *subject) {
     case ISA_MATMUL: return verify_matmul(subject);
     case ISA_MAP: return verify_map(subject, 0);
     case ISA_REDUCE: return verify_reduce(subject);
-    case ISA_SORT: return verify_sort(subject);
+    case ISA_SORT:
+    case ISA_SORT_FIRST: return verify_sort(subject);
     case ISA_INFEED: return verify_counts(subject, instruction->output_count, 0);
     case ISA_FREE:
     case ISA_OUTFEED: return verify_counts(subject, 0, instruction->input_count);

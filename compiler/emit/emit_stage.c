@@ -158,7 +158,8 @@ static void set_arguments(Pipeline *pipeline, const Stage *stage, const AxisOrde
           emit_binary(emitter, ISA_REM, position->step, scalar_constant(pipeline->reduction_steps));
       break;
     case STAGE_SORT:
-      instruction->opcode = ISA_SORT;
+      instruction->opcode = stage->kept ? ISA_SORT_FIRST : ISA_SORT;
+      arguments[2] = scalar_constant(stage->kept);
       arguments[0] = stage_region(emitter, stage);
       arguments[1] = scalar_constant(__builtin_ctz(reorder(order, stage->reduced)));
       break;

@@ -185,6 +185,7 @@ static void admit_op(Builder *b, Op *op, void *context) {
   // These attributes mark ops as core, so a program must not bring its own.
   attr_remove(&op->attrs, "passes");
   attr_remove(&op->attrs, "group_size");
+  attr_remove(&op->attrs, "kept");
   const char *objection = op->on_host ? NULL : hardware_objection(op);
   if (objection) ir_warn(b->module, op->location, WARNING_HARDWARE_REFUSES, objection);
   for (int i = 0; i < op->results.count; i++) {

@@ -62,6 +62,7 @@ typedef struct {
   int row_axes;
   int column_axes;
   int passes;
+  int64_t kept;  // Of a sort: if not 0, only this many elements of each row are needed.
 } Stage;
 
 struct Kernel {

@@ -61,6 +61,7 @@ static void lower_sort(PlanLowering *lowering, Block *block, const Op *op) {
   Stage *stage = &kernel->stages.items[0];
   kernel->whole = stage->reduced = 1U << (dimension < 0 ? dimension + shape->rank : dimension);
   stage->region = ir_region(op, 0);
+  stage->kept = attr_int(&op->attrs, "kept", 0);
   for (int i = 0; i < op->operands.count; i++) {
     VEC_PUSH(plan->arena, &stage->inputs, dense_operand(lowering, kernel, ir_operand(op, i)));
     VEC_PUSH(plan->arena, &stage->outputs, dense_result(lowering, op, i));

@@ -152,7 +152,8 @@ static Error *execute(Clock *clock, Sequencer *sequencer, const Instruction *ins
     case ISA_MAP:
     case ISA_REDUCE:
     case ISA_PERMUTE:
-    case ISA_SORT: return units_compute(clock, sequencer);
+    case ISA_SORT:
+    case ISA_SORT_FIRST: return units_compute(clock, sequencer);
     case ISA_INFEED:
     case ISA_OUTFEED:
     case ISA_SEND:

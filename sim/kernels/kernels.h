@@ -100,8 +100,9 @@ typedef struct {
 MUST_CHECK Error *kernels_matmul(const Kernels *kernels, const IterationSpace *iteration,
                                  const MatmulForm *form, const Reuse *reuse);
 
+// Gives the first `kept` elements of each row, at least one, and zeros after them.
 MUST_CHECK Error *kernels_sort(const Kernels *kernels, const IterationSpace *iteration,
-                               const Micro *less, int axis);
+                               const Micro *less, int axis, int64_t kept);
 
 // Views are out, source, indices. Fails before writing if an index leaves `source_bounds`.
 MUST_CHECK Error *kernels_gather(const Kernels *kernels, const IterationSpace *iteration,

@@ -2,7 +2,7 @@
 // least significant. A comparison without keys is run on many merges at once, one in each lane.
 #include "sim/kernels/order.h"
 
-enum { LANES = 256, RADIX_BITS = 8, MIN_RADIX_LENGTH = 48 };
+enum { LANES = 256, RADIX_BITS = 8, MIN_RADIX_LENGTH = 48, FEWEST_CANDIDATES = 16 };
 
 // A long row repays more buckets with one pass fewer.
 enum { WIDE_RADIX_BITS = 11, MIN_WIDE_RADIX_LENGTH = 4096 };
@@ -63,8 +63,18 @@ static inline void radix_sort_row(uint64_t *row, uint64_t *spare, int64_t length
   if (from != row) memcpy(row, from, (size_t)length * sizeof *row);
 }
 
-// Computes one digit of every element, and puts it in the element's entry.
-static void load_digit(Orderer *o, int digit) {
+static void sort_row(uint64_t *row, uint64_t *spare, int64_t length) {
+  if (length < MIN_RADIX_LENGTH) {
+    rank_short_row(row, spare, (int)length);
+  } else if (length < MIN_WIDE_RADIX_LENGTH) {
+    radix_sort_row(row, spare, length, RADIX_BITS);
+  } else {
+    radix_sort_row(row, spare, length, WIDE_RADIX_BITS);
+  }
+}
+
+// Computes one digit of every element, in the first half of the spare entries.
+static const uint32_t *compute_digits(Orderer *o, int digit) {
   Evaluator *keys = &o->evaluator;
   uint32_t *digits = (uint32_t *)o->spare;
   for (int64_t first = 0; first < o->elements; first += LANES) {
@@ -75,25 +85,42 @@ static void load_digit(Orderer *o, int digit) {
     evaluator_run(keys, count);
     memcpy(digits + first, keys->outputs[digit].data, (size_t)count * sizeof *digits);
   }
-  for (int64_t i = 0; i < o->elements; i++) {
-    int64_t position = order_position(o->entries[i]);
-    o->entries[i] = (uint64_t)digits[position] << 32 | (uint64_t)position;
-  }
+  return digits;
 }
 
 static void order_by_keys(Orderer *o) {
   int64_t length = o->rows->length;
   for (int digit = o->evaluator.micro->output_count - 1; digit >= 0; digit--) {
-    load_digit(o, digit);
-    for (uint64_t *row = o->entries; row < o->entries + o->elements; row += length) {
-      if (length < MIN_RADIX_LENGTH) {
-        rank_short_row(row, o->spare, (int)length);
-      } else if (length < MIN_WIDE_RADIX_LENGTH) {
-        radix_sort_row(row, o->spare, length, RADIX_BITS);
-      } else {
-        radix_sort_row(row, o->spare, length, WIDE_RADIX_BITS);
-      }
+    const uint32_t *digits = compute_digits(o, digit);
+    for (int64_t i = 0; i < o->elements; i++) {
+      int64_t position = order_position(o->entries[i]);
+      o->entries[i] = (uint64_t)digits[position] << 32 | (uint64_t)position;
     }
+    for (uint64_t *row = o->entries; row < o->entries + o->elements; row += length)
+      sort_row(row, o->spare, length);
+  }
+}
+
+static int64_t most_candidates(const Rows *rows) { return MAX(2 * rows->kept, FEWEST_CANDIDATES); }
+
+// For keys of one digit. A row collects candidates, and whenever it has many it keeps the first. A
+// later element must then come before the last of those.
+static void select_by_keys(Orderer *o) {
+  const uint32_t *digits = compute_digits(o, 0);
+  uint64_t *spare = o->spare + ceil_div(o->elements, 2);
+  int64_t length = o->rows->length, most = most_candidates(o->rows);
+  for (int64_t start = 0; start < o->elements; start += length) {
+    uint64_t *row = o->entries + start, limit = UINT64_MAX;
+    int64_t count = 0;
+    for (int64_t i = start; i < start + length; i++) {
+      if (digits[i] >= limit) continue;
+      row[count++] = (uint64_t)digits[i] << 32 | (uint64_t)i;
+      if (count < most) continue;
+      sort_row(row, spare, count);
+      count = o->rows->kept;
+      limit = row[count - 1] >> 32;
+    }
+    sort_row(row, spare, count);
   }
 }
 
@@ -172,6 +199,11 @@ const uint64_t *order_rows(const Kernels *kernels, const Micro *less, const Rows
   o.entries = scratch_take(&scratch, (size_t)o.elements * sizeof(uint64_t));
   o.spare = scratch_take(&scratch, (size_t)o.elements * sizeof(uint64_t));
   evaluator_start(&o.evaluator, kernels, program_to_run(less), LANES, &scratch);
+  if (less->sort_keys && less->sort_keys->output_count == 1 &&
+      2 * most_candidates(rows) <= rows->length) {
+    select_by_keys(&o);
+    return o.entries;
+  }
   for (int64_t i = 0; i < o.elements; i++) o.entries[i] = (uint64_t)i;
   if (less->sort_keys) {
     order_by_keys(&o);

@@ -6,14 +6,15 @@
 typedef struct {
   int64_t count;
   int64_t length;
+  int64_t kept;  // The order of the later positions of a row is not needed.
   int operand_count;
   char **operands;
 } Rows;
 
 size_t order_scratch_bytes(const Micro *less, int64_t elements);
 
-// Returns the sorted order, as an entry for each position of each row, in the scratch memory. Even
-// if the comparison is not an order, each element of the row appears once.
+// Returns the sorted order, as an entry for each kept position of each row, in the scratch memory.
+// Even if the comparison is not an order, no element of the row appears twice.
 const uint64_t *order_rows(const Kernels *kernels, const Micro *less, const Rows *rows,
                            char *scratch);
 

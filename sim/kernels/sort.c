@@ -9,6 +9,7 @@ typedef struct {
   const Micro *less;
   int axis;
   int64_t length;
+  int64_t kept;
   int64_t batch_rows;
   BlockedSpace rows;  // The other axes.
 } Sort;
@@ -52,21 +53,31 @@ static void write_rows(const Sort *sort, const Rows *rows, int64_t first_row,
     const StridedStream *out = &sort->rows.streams[i];
     const char *from = rows->operands[i];
     int bytes = out->bytes;
-    int64_t length = sort->length, stride = sort->iteration->views[i].strides[sort->axis] * bytes;
+    int64_t length = sort->length, kept = sort->kept;
+    int64_t stride = sort->iteration->views[i].strides[sort->axis] * bytes;
     for (int64_t row = 0; row < rows->count; row++) {
       char *to = out->data + row_offset(&sort->rows, out, first_row + row);
       if (bytes == 4) {
-        write_row(to, stride, from, order + row * length, length, 4);
+        write_row(to, stride, from, order + row * length, kept, 4);
       } else {
-        write_row(to, stride, from, order + row * length, length, bytes);
+        write_row(to, stride, from, order + row * length, kept, bytes);
       }
+      if (kept == length) continue;
+      sort->kernels->backend->move(&(Move){to + kept * stride,
+                                           (char *)&(uint64_t){0},
+                                           {stride, 0},
+                                           {0, 0},
+                                           length - kept,
+                                           1,
+                                           bytes});
     }
   }
 }
 
 static void sort_batches(const void *context, int64_t first, int64_t end, char *scratch) {
   const Sort *sort = context;
-  Rows rows = {.length = sort->length, .operand_count = sort->iteration->output_count};
+  Rows rows = {
+      .length = sort->length, .kept = sort->kept, .operand_count = sort->iteration->output_count};
   rows.operands = scratch_take(&scratch, (size_t)rows.operand_count * sizeof(char *));
   for (int i = 0; i < rows.operand_count; i++) {
     rows.operands[i] = scratch_take(&scratch, operand_bytes(sort, i));
@@ -80,13 +91,14 @@ static void sort_batches(const void *context, int64_t first, int64_t end, char *
 }
 
 Error *kernels_sort(const Kernels *kernels, const IterationSpace *iteration, const Micro *less,
-                    int axis) {
+                    int axis, int64_t kept) {
   if (iteration_is_empty(iteration) || !iteration->output_count) return NULL;
   Sort sort = {.kernels = kernels,
                .iteration = iteration,
                .less = less,
                .axis = axis,
-               .length = iteration->extents[axis]};
+               .length = iteration->extents[axis],
+               .kept = MIN(kept, iteration->extents[axis])};
   if (sort.length > UINT32_MAX)
     return FAIL(ERR_UNIMPLEMENTED, "cannot sort over 2^32 elements in a row");
   if (!space_create(&sort.rows, iteration, 0, 0, 1U << axis)) return error_out_of_memory();

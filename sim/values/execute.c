@@ -179,8 +179,10 @@ static Error *call_kernel(Executor *executor, const Issued *issued) {
                                &reuse);
     }
     case ISA_SORT:
+    case ISA_SORT_FIRST:
       return kernels_sort(kernels, &iteration, micros[arguments[0].constant],
-                          (int)arguments[1].constant);
+                          (int)arguments[1].constant,
+                          instruction->opcode == ISA_SORT ? INT64_MAX : arguments[2].constant);
     case ISA_DMA_GATHER:
       return kernels_gather(kernels, &iteration, bounds_of(&issued->operands[1]));
     case ISA_PERMUTE: return kernels_permute(&iteration, bounds_of(&issued->operands[1]));

@@ -136,7 +136,7 @@ static void run(const Kernels *kernels, const Case *c, const View *views, const 
     case GELU: check(kernels_map(kernels, &binary, micro)); break;
     case SUM:
     case MAXIMUM: check(kernels_reduce(kernels, &unary, identity, micro, reduced)); break;
-    case SORT: check(kernels_sort(kernels, &unary, micro, c->rank - 1)); break;
+    case SORT: check(kernels_sort(kernels, &unary, micro, c->rank - 1, INT64_MAX)); break;
   }
 }
 

@@ -116,6 +116,7 @@ Test(errors, instructions_that_could_leave_their_buffers_or_confuse_the_machine_
       {"reduce same, same, 2, v(1, 0) <- w", "its combiner must take 2 values"},
       {"sort plus, 0, v <- w", "give one i1"},
       {"sort less, 2, v <- w", "it has no axis 2"},
+      {"sort.first less, 0, 0, v <- w", "at least one element"},
       {"matmul 1, 1, 1, 1, 0, v <- w, w", "more axes than it has"},
       {"matmul 0, 1, 1, 0, 0, v <- w, w", "1 to 64 passes"},
       {"matmul 0, 1, 1, 1, 0, h <- w, w", "not in bf16"},

@@ -10,7 +10,8 @@
 
 TestSuite(formats, .timeout = 60);
 
-static const char *const kSamples[] = {"tests/compat/program-v1.s", "tests/compat/program-v3.s"};
+static const char *const kSamples[] = {"tests/compat/program-v1.s", "tests/compat/program-v3.s",
+                                       "tests/isa/later_instructions.s"};
 
 static Program *assemble_file(const char *path) {
   Text text = {0};

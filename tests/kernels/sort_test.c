@@ -42,11 +42,22 @@ static bool is_sorted(const Tensor *t, const Extents *e, int axis, Order order) 
   return true;
 }
 
+// Whether each row starts as that of `whole` does, and then has zeros.
+static bool has_first(const Tensor *t, const Tensor *whole, const Extents *e, int axis,
+                      int64_t kept) {
+  int64_t index[MAX_RANK] = {0};
+  do {
+    int64_t at = tensor_offset(t, index, e->rank);
+    if (tensor_get(t, at) != (index[axis] < kept ? tensor_get(whole, at) : 0)) return false;
+  } while (index_next(index, e));
+  return true;
+}
+
 Test(sort, rows_along_any_axis_come_out_in_stable_order) {
   static const DType types[] = {DTYPE_F32, DTYPE_I32, DTYPE_BF16, DTYPE_F64,
                                 DTYPE_U8,  DTYPE_I64, DTYPE_U32};
   uint64_t seed = 1;
-  for (int trial = 0; trial < 168; trial++) {
+  for (int trial = 0; trial < 336; trial++) {
     Extents e = random_extents(&seed, 1 + (int)random_below(&seed, 3), trial % 11 ? 3000 : 80000);
     int axis = (int)random_below(&seed, e.rank);
     DType type = types[trial % COUNT_OF(types)];
@@ -61,9 +72,16 @@ Test(sort, rows_along_any_axis_come_out_in_stable_order) {
     cr_assert_eq(!less->sort_keys, order == WITHOUT_KEYS);
     View views[] = {tensor_view(&t[0]), tensor_view(&t[1]), tensor_view(&t[2]), tensor_view(&t[3])};
     Kernels kernels = way_to_run(trial % WAY_COUNT, true);
-    cr_assert_null(
-        kernels_sort(&kernels, &(IterationSpace){e.rank, e.extents, 2, 2, views}, less, axis));
+    IterationSpace space = {e.rank, e.extents, 2, 2, views};
+    cr_assert_null(kernels_sort(&kernels, &space, less, axis, INT64_MAX));
     cr_assert(is_sorted(t, &e, axis, order), "trial %d", trial);
+    Tensor whole[] = {tensor_clone(&t[0]), tensor_clone(&t[1])};
+    int64_t kept = 1 + random_below(&seed, trial % 2 ? 4 : e.extents[axis] / 3 + 1);
+    cr_assert_null(kernels_sort(&kernels, &space, less, axis, kept));
+    for (int i = 0; i < 2; i++) {
+      cr_assert(has_first(&t[i], &whole[i], &e, axis, kept), "trial %d", trial);
+      free(whole[i].memory);
+    }
     micro_destroy(less);
     for (size_t i = 0; i < COUNT_OF(t); i++) free(t[i].memory);
   }

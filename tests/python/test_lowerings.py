@@ -445,3 +445,16 @@ def test_collectives_over_one_axis_of_a_mesh():
 
     for x, y in zip(on("tpu"), on("cpu"), strict=True):
         np.testing.assert_allclose(x, y, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_top_k_of_random_rows_with_ties_is_the_start_of_a_stable_sort(seed):
+    rng = np.random.default_rng(seed)
+    length = int(rng.choice([33, 64, 1000, 70_000]))
+    k = int(rng.choice([1, 2, 8, length // 4, length - 1]))
+    x = rng.integers(-length // 4, length // 4, (rng.integers(1, 9), length))
+    x[0] = np.sort(x[0])  # Each element then displaces an earlier one.
+    x = x.astype(rng.choice([np.float32, np.int32]))
+    values, indices = run("tpu", lambda x: lax.top_k(x, k), x)
+    np.testing.assert_array_equal(indices, np.argsort(-x, kind="stable")[:, :k])
+    np.testing.assert_array_equal(values, np.take_along_axis(x, indices, 1))

@@ -17,6 +17,15 @@ Op *sort_begin(Builder *b, int count, Value *const *operands, int dim) {
   return sort;
 }
 
+// Says that no more of the sort's results is needed than the op's results hold.
+static void need_first(Builder *b, Op *sort, const Op *op, int dim) {
+  int64_t kept = 0;
+  for (int i = 0; i < op->results.count; i++) {
+    if (dim < rank_of(ir_result(op, i))) kept = MAX(kept, size_of(ir_result(op, i), dim));
+  }
+  if (kept < size_of(ir_result(sort, 0), dim)) attr_set_int(b->module, &sort->attrs, "kept", kept);
+}
+
 // Replaces each of the op's results by as much of its counterpart in `all` as it holds.
 static void keep_first(Builder *b, Op *op, Value *const *all, int dim) {
   Value **results = values_create(b, op->results.count);
@@ -45,6 +54,7 @@ void lower_top_k(Builder *b, Op *op) {
       gt(&inside, inside.region->arguments.items[0], inside.region->arguments.items[1]);
   attr_set_string(b->module, &greater->op->attrs, "compare_type", "TOTALORDER");
   build_return(&inside, 1, &greater);
+  need_first(b, sort, op, last);
   keep_first(b, op, sort->results.items, last);
 }
 
@@ -133,6 +143,7 @@ void lower_approx_top_k(Builder *b, Op *op) {
       size_of(candidates[0], (int)dim) != wanted) {
     Op *sort = sort_begin(b, count, candidates, (int)dim);
     ir_region_copy(b->module, sort, ir_region(op, 0));
+    need_first(b, sort, op, (int)dim);
     candidates = sort->results.items;
   }
   keep_first(b, op, candidates, (int)dim);
