@@ -4,6 +4,8 @@
 // What is copied is seldom in a cache, so a byte costs as much as a few additions.
 enum { BLOCK_ELEMENTS = 8192, BYTE_COST = 3 };
 
+enum { SHORT_RUN_BYTES = 16 << 10 };  // Up to here, planning a copy takes longer than making it.
+
 typedef struct {
   const Backend *backend;
   BlockedSpace space;
@@ -36,12 +38,27 @@ static void widen_elements(BlockedSpace *space) {
   for (int axis = 1; axis < space->rank; axis++) space_move_axis(space, axis, axis - 1);
 }
 
+// Returns false, and copies nothing, unless both sides are one short run of adjacent elements.
+static bool copy_short_run(const IterationSpace *iteration) {
+  const View *to = &iteration->views[0], *from = &iteration->views[1];
+  int64_t count = 1, bytes = dtype_bytes(to->type);
+  for (int axis = iteration->rank - 1; axis >= 0; axis--) {
+    int64_t extent = iteration->extents[axis];
+    if (extent == 1) continue;
+    if (to->strides[axis] != count || from->strides[axis] != count) return false;
+    count *= extent;
+  }
+  if (count * bytes > SHORT_RUN_BYTES) return false;
+  memmove(to->data, from->data, (size_t)(count * bytes));
+  return true;
+}
+
 void kernels_copy(const Kernels *kernels, const IterationSpace *iteration) {
   Copy copy;
   BlockedSpace *space = &copy.space;
   copy.backend = kernels->backend;
   if (iteration_is_empty(iteration) || !dtype_bytes(iteration->views[0].type) ||
-      !space_create(space, iteration, 0, 0, 0)) {
+      copy_short_run(iteration) || !space_create(space, iteration, 0, 0, 0)) {
     return;
   }
   const StridedStream *to = &space->streams[0], *from = &space->streams[1];

@@ -12,7 +12,6 @@ enum {
   BLOCK_OVERHEAD_BYTES = 192,
   EAGER_ZERO_BYTES = 16 << 10,  // Up to here, clearing is cheaper than tracking coverage.
   EAGER_COPY_BYTES = 256,       // Up to here, copying is cheaper than an alias.
-  SHORT_RUN_BYTES = 16 << 10,   // Up to here, planning a copy takes longer than making it.
   VERSION_OF_CONSTANTS = 1,
 };
 
@@ -437,13 +436,7 @@ Error *memory_copy(Memory *memory, const SlotAccess *to, const SlotAccess *from,
   TRY(memory_write(memory, to, fresh ? WRITE_FRESH : WRITE_REGION, &target));
   // The write may have moved a source that was an alias of the same block.
   if (same_block) TRY(memory_read(memory, from, strides, &view));
-  int64_t bytes = to->region.count * to->info->element_bytes;
-  if (bytes <= SHORT_RUN_BYTES && !same_block && region_is_run(&to->region) &&
-      region_is_run(&source.region)) {
-    memcpy(target.data, view.data, (size_t)bytes);
-  } else {
-    copy_elements(memory, &to->region, target, view);
-  }
+  copy_elements(memory, &to->region, target, view);
   return NULL;
 }
 

@@ -180,11 +180,12 @@ def print_growth(label: str, work: float, costs: list[tuple[float, float]]) -> N
     )
 
 
-def scaling() -> None:
-    def cost(*arguments: Any) -> tuple[float, float]:
-        measurements = [measure(*arguments) for _ in range(SCALING_RUNS)]
-        return min((each.steady_s, each.growth_mib) for each in measurements)
+def cost(*arguments: Any) -> tuple[float, float]:
+    measurements = [measure(*arguments) for _ in range(SCALING_RUNS)]
+    return min((each.steady_s, each.growth_mib) for each in measurements)
 
+
+def scaling() -> None:
     print(f"\n{'scaling':40}{'work':>6}{'ms':^27}{'MiB':^21}")
     costs = [cost(TARGET, workloads.elementwise, rows) for rows in (2000, 20_000)]
     print_growth("elementwise, 2,000 to 20,000 rows", 10, costs)
@@ -206,10 +207,8 @@ def pods() -> None:
     for mode in ("timing only", "with values"):
         os.environ["TPUSIM_TIMING_ONLY"] = str(int(mode == "timing only"))
         for builder in (workloads.small_all_reduce, workloads.sharded_cumsum):
-            runs = [measure(target, builder) for target in ("v5p:4x4x8", "v5p:8x8x20")]
-            print_growth(
-                f"{builder.__name__}, {mode}", 10, [(r.steady_s, r.growth_mib) for r in runs]
-            )
+            costs = [cost(target, builder) for target in ("v5p:4x4x8", "v5p:8x8x20")]
+            print_growth(f"{builder.__name__}, {mode}", 10, costs)
     del os.environ["TPUSIM_TIMING_ONLY"]
 
 

@@ -377,6 +377,21 @@ def scalar_loop() -> Program:
 
 
 @hard
+def scalar_scan() -> Program:
+    return jax.jit(lambda x: lax.scan(lambda mean, x: (0.9 * mean + x, mean), 0.0, x)), (
+        noise(50_000),
+    )
+
+
+@hard
+def scalar_updates() -> Program:
+    def step(i: Any, x: Any) -> Any:
+        return x.at[i].set(0.5 * x[i - 1] + x[i])
+
+    return jax.jit(lambda x: lax.fori_loop(1, len(x), step, x)), (noise(50_000),)
+
+
+@hard
 def eigh() -> Program:
     def decompose(a: Any) -> Any:
         values, vectors = jnp.linalg.eigh(a + a.T)
@@ -407,6 +422,11 @@ def fft_odd() -> Program:
         noise(64, 1001),
         noise(64, 1009),
     )
+
+
+@hard
+def fft_real() -> Program:
+    return jax.jit(jnp.fft.rfft), (noise(1000, 512),)
 
 
 @hard

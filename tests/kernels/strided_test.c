@@ -19,23 +19,29 @@ static void free_tensors(Tensor *tensors, size_t count) {
   for (size_t i = 0; i < count; i++) free(tensors[i].memory);
 }
 
+// Frees both tensors.
+static void check_copy(int trial, const Extents *e, Tensor out, Tensor in) {
+  Tensor expected = tensor_clone(&out);
+  int64_t index[MAX_RANK] = {0};
+  do {
+    dtype_store(in.type, expected.memory, tensor_offset(&out, index, e->rank),
+                dtype_load(in.type, in.memory, tensor_offset(&in, index, e->rank)));
+  } while (index_next(index, e));
+  Kernels kernels = way_to_run(trial % WAY_COUNT, true);
+  kernels_copy(&kernels, &(IterationSpace){e->rank, e->extents, 1, 1,
+                                           (View[]){tensor_view(&out), tensor_view(&in)}});
+  cr_assert(tensor_same(&out, &expected), "trial %d", trial);
+  free_tensors((Tensor[]){out, in, expected}, 3);
+}
+
 Test(iteration, copy_transposes_broadcasts_and_reverses) {
   uint64_t seed = 1;
   for (int trial = 0; trial < 400; trial++) {
     Extents e = trial_extents(&seed, trial, 0);
     DType type = types[random_below(&seed, COUNT_OF(types))];
-    Tensor out = tensor_random(&seed, type, &e, 0), expected = tensor_clone(&out);
-    Tensor in = tensor_random(&seed, type, &e, trial % 4 ? 0 : random_axes(&seed, &e));
-    int64_t index[MAX_RANK] = {0};
-    do {
-      dtype_store(type, expected.memory, tensor_offset(&out, index, e.rank),
-                  dtype_load(type, in.memory, tensor_offset(&in, index, e.rank)));
-    } while (index_next(index, &e));
-    Kernels kernels = way_to_run(trial % WAY_COUNT, true);
-    kernels_copy(&kernels, &(IterationSpace){e.rank, e.extents, 1, 1,
-                                             (View[]){tensor_view(&out), tensor_view(&in)}});
-    cr_assert(tensor_same(&out, &expected), "trial %d", trial);
-    free_tensors((Tensor[]){out, in, expected}, 3);
+    Tensor out = tensor_random(&seed, type, &e, 0);
+    check_copy(trial, &e, out,
+               tensor_random(&seed, type, &e, trial % 4 ? 0 : random_axes(&seed, &e)));
   }
 }
 
@@ -43,19 +49,9 @@ Test(iteration, copy_transposes_tensors_whose_axes_are_all_short) {
   uint64_t seed = 7;
   for (int trial = 0; trial < 60; trial++) {
     Extents e = {5, {2, 3 + trial % 14, 16, 5 + trial % 5, trial % 3 ? 33 : 130}};
-    Tensor out = tensor_dense(&seed, DTYPE_F32, &e), expected = tensor_clone(&out);
-    Tensor in = tensor_dense(&seed, DTYPE_F32, &e);
+    Tensor out = tensor_dense(&seed, DTYPE_F32, &e), in = tensor_dense(&seed, DTYPE_F32, &e);
     tensor_roughen(&seed, &in);
-    int64_t index[MAX_RANK] = {0};
-    do {
-      tensor_set(&expected, tensor_offset(&out, index, e.rank),
-                 tensor_get(&in, tensor_offset(&in, index, e.rank)));
-    } while (index_next(index, &e));
-    Kernels kernels = way_to_run(trial % WAY_COUNT, true);
-    kernels_copy(&kernels, &(IterationSpace){e.rank, e.extents, 1, 1,
-                                             (View[]){tensor_view(&out), tensor_view(&in)}});
-    cr_assert(tensor_same(&out, &expected), "trial %d", trial);
-    free_tensors((Tensor[]){out, in, expected}, 3);
+    check_copy(trial, &e, out, in);
   }
 }
 
