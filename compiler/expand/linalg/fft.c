@@ -114,33 +114,60 @@ static SignalPieces in_order(Builder *b, Value *x, int64_t outputs) {
   return pieces;
 }
 
-// One product for each radix, whose matrices include the twiddles. Between steps, x is [frequency's
-// lower digits, its newest digit, part, rest of the length, batch].
+// x is [frequency's middle digits, its lowest, its newest, part and digit of the position, rest of
+// the length, batch]. The result has the newest digit first, and a new digit and part as its rows.
+static Value *apply_step(Builder *b, Value *x, const DftStep *step) {
+  Value *matrices = build_reshape(b, roots_dft_matrices(b, step, type_of(x)),
+                                  INTS(size_of(x, 2), size_of(x, 0), size_of(x, 1),
+                                       step->given * step->parts_given, size_of(x, 3)));
+  return matrix_contract(b, matrices, x, (DotAxes){INTS(0, 1, 2), INTS(2, 0, 1), INTS(4), INTS(3)});
+}
+
+// The last step of a real signal, which also gives the frequencies that x has only as conjugates.
+static Value *apply_mirrored_step(Builder *b, Value *x, DftStep step) {
+  int64_t kept = step.residues.count, mirrored = step.residues.period - kept;
+  Value *halves[2] = {apply_step(b, x, &step)};
+  x = build_slice_in_dim(b, x, 1, 1, 1 + mirrored);
+  for (int dim = 0; dim < 3; dim++) x = tensor_reverse(b, x, dim);
+  step.residues = (Residues){step.residues.period, kept, mirrored};
+  step.takes_conjugates = true;
+  halves[1] = apply_step(b, x, &step);
+  return build_concatenate(b, 2, halves, 2);
+}
+
+// One product for each radix, whose matrices include the twiddles. After each step a real signal's
+// frequencies come in conjugate pairs, so it carries only half the values of their lowest digit.
 static SignalPieces transform_by_products(Builder *b, Value *x, Transform t, Dims radices) {
-  int64_t batch = size_of(x, 2), lower = 1, newest = 1;
+  int64_t batch = size_of(x, 2), done = 1, newest = 1, first = radices.items[0];
   int parts = (int)size_of(x, 0);
+  bool is_halved = parts == 1 && radices.count > 1;
+  Residues carried = {first, 0, is_halved ? first / 2 + 1 : first};
   x = stored(b, padded_for_products(b, x, t.length));
   for (int i = 0; i < radices.count; i++) {
-    int64_t radix = radices.items[i], done = lower * newest, rest = t.length / done / radix;
+    int64_t radix = radices.items[i], rest = t.length / done / radix;
     bool is_last = i == radices.count - 1;
     DftStep step = {done,
                     radix,
                     .taken = i ? radix : size_of(x, 1) / rest,
-                    .given = is_last ? ceil_div(t.outputs, done) : radix,
+                    .given = is_last ? ceil_div(t.outputs, done)
+                             : i     ? radix
+                                     : carried.count,
                     .parts_taken = parts,
                     .parts_given = is_last && t.gives_real_part ? 1 : 2,
                     .sign = t.sign,
-                    .scale = is_last ? t.scale : 1};
-    Value *matrices =
-        build_reshape(b, roots_dft_matrices(b, &step, type_of(x)),
-                      INTS(newest, lower, step.given * step.parts_given, parts * step.taken));
-    x = build_reshape(b, x, INTS(lower, newest, parts * step.taken, rest, batch));
-    x = matrix_contract(b, matrices, x, (DotAxes){INTS(0, 1), INTS(1, 0), INTS(3), INTS(2)});
-    lower = done;
-    newest = step.given;
+                    .scale = is_last ? t.scale : 1,
+                    .residues = i ? carried : (Residues){1, 0, 1}};
+    int64_t middle = done / step.residues.period / newest;
+    x = build_reshape(b, x,
+                      INTS(middle, step.residues.count, newest, parts * step.taken, rest, batch));
+    x = is_last && carried.count < first ? apply_mirrored_step(b, x, step)
+                                         : apply_step(b, x, &step);
     parts = step.parts_given;
+    if (is_last) x = build_reshape(b, stored(b, x), INTS(done, step.given, parts, batch));
+    newest = i ? radix : 1;
+    done *= radix;
   }
-  return in_order(b, build_reshape(b, stored(b, x), INTS(lower, newest, parts, batch)), t.outputs);
+  return in_order(b, x, t.outputs);
 }
 
 static SignalPieces transform(Builder *b, Value *x, Transform t);

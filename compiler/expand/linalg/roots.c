@@ -27,14 +27,18 @@ Value *roots_dft_matrices(Builder *b, const DftStep *step, DType type) {
     blocks[i][0][0] = blocks[i][1][1] = root.y * step->scale;
     blocks[i][1][0] = root.x * step->sign * step->scale;
     blocks[i][0][1] = -blocks[i][1][0];
+    for (int given = 0; given < 2 && step->takes_conjugates; given++) blocks[i][given][1] *= -1;
   }
+  Residues residues = step->residues;
+  int64_t count = step->done / residues.period * residues.count;
   Shape shape = shape_make(
-      type, 5,
-      (int64_t[]){step->done, step->given, step->parts_given, step->parts_taken, step->taken});
+      type, 5, (int64_t[]){count, step->given, step->parts_given, step->parts_taken, step->taken});
   void *data = arena_alloc(b->module->arena, (size_t)shape_bytes(&shape), 1);
   int64_t at = 0;
-  for (int64_t row = 0; row < step->done * step->given; row++) {
-    int64_t frequency = row / step->given + row % step->given * step->done;
+  for (int64_t row = 0; row < count * step->given; row++) {
+    int64_t index = row / step->given;
+    int64_t frequency = index / residues.count * residues.period + residues.first +
+                        index % residues.count + row % step->given * step->done;
     for (int part = 0; part < step->parts_given * step->parts_taken; part++) {
       int given = part / step->parts_taken, taken = part % step->parts_taken;
       for (int64_t n = 0, i = 0; n < step->taken; n++, at++) {

@@ -5,6 +5,13 @@
 // exp(sign * 2 pi i * steps / turn), for steps >= 0, computed by the program. `type` is real.
 Complex roots_of_unity(Builder *b, Value *steps, int64_t turn, int sign, DType type);
 
+// The frequencies whose remainder by `period` is among the `count` from `first` on.
+typedef struct {
+  int64_t period;
+  int64_t first;
+  int64_t count;
+} Residues;
+
 // One step of a transform: a DFT of length `radix`, after the twiddles of `done` frequencies.
 typedef struct {
   int64_t done;
@@ -15,7 +22,9 @@ typedef struct {
   int parts_given;  // 1 for only the real part.
   int sign;
   double scale;
+  Residues residues;      // Of the `done` frequencies, only these.
+  bool takes_conjugates;  // The inputs are the conjugates of what it transforms.
 } DftStep;
 
-// The step's real matrices as a constant: [done, given, part given, part taken, taken].
+// The step's real matrices as a constant: [frequency, given, part given, part taken, taken].
 Value *roots_dft_matrices(Builder *b, const DftStep *step, DType type);
