@@ -111,7 +111,8 @@ def test_sorts_order_nans_and_signed_zeros():
 
 @pytest.mark.parametrize(
     ("rows", "length"),
-    [(2, n) for n in (1, 12, 37, 1024, 37 * 41, 521, 2 * 523)] + [(66, 1001), (64, 34)],
+    [(2, n) for n in (1, 12, 37, 1024, 37 * 41, 521, 2 * 523)]
+    + [(66, 1001), (64, 34), (64, 400), (65, 8192), (64, 135)],
 )
 def test_ffts_of_any_length(rows, length):
     def transforms(z):
