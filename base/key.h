@@ -3,9 +3,9 @@
 #include "base/table.h"
 #include "base/util.h"
 
-typedef VEC(int64_t) Key;
+typedef VEC(int64_t) WordKey;
 
-static inline void key_add_words(Arena *arena, Key *key, const int64_t *words, int count) {
+static inline void key_add_words(Arena *arena, WordKey *key, const int64_t *words, int count) {
   for (int i = 0; i < count; i++) VEC_PUSH(arena, key, words[i]);
 }
 
@@ -13,6 +13,6 @@ static inline void key_add_words(Arena *arena, Key *key, const int64_t *words, i
   key_add_words(arena, key, (int64_t[]){__VA_ARGS__}, (int)COUNT_OF(((int64_t[]){__VA_ARGS__})))
 
 // As table_slot.
-static inline void **key_slot(Arena *arena, Table *table, const Key *key) {
+static inline void **key_slot(Arena *arena, Table *table, const WordKey *key) {
   return table_slot(arena, table, key->items, (size_t)key->count * sizeof *key->items);
 }

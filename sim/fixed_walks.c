@@ -9,7 +9,7 @@ void fixed_walks_note_buffer(Machine *machine, LoadedRoutine *code, BufferInfo *
   const Buffer *buffer = info->buffer;
   const Layout *layout = &buffer->layout;
   int64_t room[KEY_ROOM];
-  Key key = {.items = room, .capacity = KEY_ROOM};
+  WordKey key = {.items = room, .capacity = KEY_ROOM};
   KEY_ADD(machine->arena, &key, buffer->shape.dtype, buffer->space, buffer->in_registers,
           layout->lane_dim, layout->sublane_dim, layout->tile_rows, layout->tile_lanes);
   key_add_words(machine->arena, &key, buffer->shape.dims, buffer->shape.rank);
@@ -19,7 +19,7 @@ void fixed_walks_note_buffer(Machine *machine, LoadedRoutine *code, BufferInfo *
 }
 
 static void describe_walk(Arena *arena, const LoadedRoutine *code, const Instruction *instruction,
-                          Key *key) {
+                          WordKey *key) {
   const char *letters = isa_table[instruction->opcode].arguments;
   KEY_ADD(arena, key, instruction->opcode, instruction->flags, instruction->rank,
           instruction->output_count);
@@ -64,7 +64,7 @@ const FixedWalk *fixed_walks_find(Machine *machine, LoadedRoutine *code,
         __builtin_mul_overflow(points, extent.constant, &points))
       return NULL;
   }
-  Key key = {.items = room, .capacity = KEY_ROOM};
+  WordKey key = {.items = room, .capacity = KEY_ROOM};
   describe_walk(machine->arena, code, instruction, &key);
   void **walk = key_slot(machine->arena, &code->fixed_walks, &key);
   if (!*walk) *walk = create_walk(machine, code, instruction);

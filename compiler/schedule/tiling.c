@@ -286,7 +286,7 @@ static bool tile_matmul(const Problem *problem, Tiling *tiling) {
 }
 
 // Lists all that tile_matmul reads.
-static void describe_search(const Problem *problem, Key *key) {
+static void describe_search(const Problem *problem, WordKey *key) {
   Arena *arena = problem->plan->arena;
   const Kernel *kernel = problem->kernel;
   const Stage *root = kernel_root(kernel);
@@ -317,7 +317,7 @@ static bool same_tiling(const Tiling *a, const Tiling *b) {
 // Every layer of a model has the same matmuls, and each search tries hundreds of tilings.
 static bool tile_matmul_once(Plan *plan, const Problem *problem, Tiling *tiling) {
   int64_t room[256];
-  Key key = {.items = room, .capacity = COUNT_OF(room)};
+  WordKey key = {.items = room, .capacity = COUNT_OF(room)};
   describe_search(problem, &key);
   void **found = key_slot(plan->arena, &plan->matmul_tilings, &key);
   if (!*found || plan->compilation->options->verify) {

@@ -5,7 +5,7 @@
 // A slot with more runs than this is read whole, so that a write takes bounded time.
 enum { MOST_RUNS = 256 };
 
-int namer_name(Namer *namer, const Key *key) {
+int namer_name(Namer *namer, const WordKey *key) {
   void **slot = key_slot(namer->arena, &namer->names, key);
   if (!*slot) *slot = ARENA_COPY(namer->arena, int, &(int){namer_new_name(namer)}, 1);
   return *(const int *)*slot;
@@ -68,7 +68,7 @@ NamedBytes contents_read(Namer *namer, SlotContents *slot, int64_t size, int64_t
   first = split_at(namer, slot, size, start);
   int after = split_at(namer, slot, size, end), step = namer_new_step(namer);
   int64_t room[128];
-  Key key = {.items = room, .capacity = COUNT_OF(room)};
+  WordKey key = {.items = room, .capacity = COUNT_OF(room)};
   KEY_ADD(namer->arena, &key, KEY_OF_JOINED_RUNS, end - start);
   for (const NamedRun *run = &slot->items[first]; run < &slot->items[after]; run++) {
     KEY_ADD(namer->arena, &key, run->start - start, run->bytes.name, run->bytes.offset);

@@ -38,7 +38,7 @@ typedef struct {
 
 // Equal keys get equal names. A key's first word says what kind of thing it describes.
 enum { KEY_OF_JOINED_RUNS, KEY_OF_OUTPUT, KEY_OF_CONSTANT };
-int namer_name(Namer *namer, const Key *key);
+int namer_name(Namer *namer, const WordKey *key);
 static inline int namer_new_name(Namer *namer) { return FIRST_NEW_NAME + namer->name_count++; }
 static inline int namer_new_step(Namer *namer) { return namer->step_count++; }
 

@@ -1,8 +1,8 @@
 #include "sim/shortcuts/pruning.h"
 
 #include "sim/clock/clock.h"
+#include "sim/effects.h"
 #include "sim/shortcuts/contents.h"
-#include "sim/values/execute.h"
 
 // Updating a lent slot in place first copies it, so only results may be larger than this.
 enum { MOST_LENT_BYTES = 256 << 10 };
@@ -50,7 +50,7 @@ static NamedBytes read_bytes(Pruner *pruner, const SlotAccess *access, int64_t s
   const BufferInfo *info = access->info;
   if (info->buffer->constant) {
     int64_t words[] = {KEY_OF_CONSTANT, info->first_slot};
-    Key key = {words, COUNT_OF(words), COUNT_OF(words)};
+    WordKey key = {words, COUNT_OF(words), COUNT_OF(words)};
     return (NamedBytes){namer_name(&pruner->namer, &key), NO_STEP, start};
   }
   return contents_read(&pruner->namer, &state_of(pruner, access)->contents, info->bytes, start,
@@ -103,7 +103,7 @@ static void follow_run(Pruner *pruner, const Issued *issued) {
   int64_t source = from->region.offset * size, start = to->region.offset * size;
   NamedBytes bytes = use_bytes(pruner, from, source, source + length);
   bytes.step = pruner->entry;
-  if (executor_write_mode(issued, 0) == WRITE_FRESH)
+  if (write_mode_of(issued, 0) == WRITE_FRESH)
     replace_slot(pruner, to, (NamedBytes){NAME_OF_DEAD_BYTES, pruner->entry, 0});
   SlotState *state = state_of(pruner, to);
   contents_write(&pruner->namer, &state->contents, to->info->bytes, start, start + length, bytes);
@@ -116,7 +116,7 @@ static void follow_computation(Pruner *pruner, const Issued *issued, const int64
   Arena *arena = pruner->namer.arena;
   const Instruction *instruction = issued->instruction;
   int64_t room[128];
-  Key key = {.items = room, .capacity = COUNT_OF(room)};
+  WordKey key = {.items = room, .capacity = COUNT_OF(room)};
   KEY_ADD(arena, &key, KEY_OF_OUTPUT, issued->pc, issued->accumulates,
           instruction->opcode == ISA_STORE ? scalar_in(registers, instruction->arguments[0]) : 0);
   key_add_words(arena, &key, issued->operands[0].region.extents, instruction->rank);
@@ -125,7 +125,7 @@ static void follow_computation(Pruner *pruner, const Issued *issued, const int64
     KEY_ADD(arena, &key, access->region.offset);
     if (!access->info || !access->info->bytes) continue;
     NamedBytes bytes = {0};
-    if (i >= instruction->output_count || executor_write_mode(issued, i) != WRITE_FRESH)
+    if (i >= instruction->output_count || write_mode_of(issued, i) != WRITE_FRESH)
       bytes = use_bytes(pruner, access, 0, access->info->bytes);
     KEY_ADD(arena, &key, access->slot, bytes.name, bytes.offset);
   }
@@ -156,7 +156,7 @@ static void note_rearranging(Pruner *pruner, const Issued *issued) {
   }
   const SlotAccess *to = &issued->operands[0];
   if ((is_plain_copy(instruction->opcode) || issued->decoded->is_move) &&
-      to->device == issued->device && executor_write_mode(issued, 0) == WRITE_FRESH) {
+      to->device == issued->device && write_mode_of(issued, 0) == WRITE_FRESH) {
     is_rearranged[to->slot] |=
         changes_strides(instruction) || is_rearranged[issued->operands[1].slot];
   }
@@ -168,7 +168,7 @@ static void forget_last_inputs(Pruner *pruner, const Issued *issued) {
   for (int i = instruction->output_count; i < operand_count(instruction); i++) {
     const SlotAccess *access = &issued->operands[i];
     if (!(instruction->operands[i].flags & OPERAND_LAST) || !access->info ||
-        executor_writes_slot(issued, access))
+        is_written_too(issued, access))
       continue;
     replace_slot(pruner, access, (NamedBytes){namer_new_name(&pruner->namer), pruner->entry, 0});
   }

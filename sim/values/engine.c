@@ -69,7 +69,7 @@ void engine_end(ValueEngine *engine) {
 // Whether the instruction needs the old value of that operand's slot.
 static bool needs_value(const Issued *issued, int operand) {
   return issued->operands[operand].info && (operand >= issued->instruction->output_count ||
-                                            executor_write_mode(issued, operand) != WRITE_FRESH);
+                                            write_mode_of(issued, operand) != WRITE_FRESH);
 }
 
 static bool is_known(const Slot *slot) { return !slot->uncomputed && !slot->assumed; }

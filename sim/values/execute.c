@@ -28,28 +28,6 @@ void executor_destroy(Executor *executor) {
   free(executor->forwards);
 }
 
-static bool is_read_too(const Issued *issued, int output) {
-  const Instruction *instruction = issued->instruction;
-  if (!issued->decoded->operands[output].is_also_input) return false;
-  for (int i = instruction->output_count; i < operand_count(instruction); i++) {
-    const SlotAccess *input = &issued->operands[i];
-    if (input->info && access_same_slot(input, &issued->operands[output])) return true;
-  }
-  return false;
-}
-
-static bool replaces_slot(const Operand *operand, const SlotAccess *access) {
-  return (operand->flags & OPERAND_FRESH) ||
-         (access->region.count == access->info->elements && region_is_contiguous(&access->region));
-}
-
-WriteMode executor_write_mode(const Issued *issued, int output) {
-  if (issued->instruction->opcode == ISA_DMA_SCATTER) return WRITE_ANYWHERE;
-  if (issued->accumulates || is_read_too(issued, output)) return WRITE_UPDATE;
-  bool fresh = replaces_slot(&issued->instruction->operands[output], &issued->operands[output]);
-  return fresh ? WRITE_FRESH : WRITE_REGION;
-}
-
 // Whether every use of the input's slot is an input that coincides with `destination`.
 static bool only_coincides(const Memory *memory, const Issued *issued, const SlotAccess *input,
                            const SlotAccess *destination) {
@@ -110,8 +88,8 @@ static Error *view_output(Executor *executor, const Issued *issued, int output) 
     TRY(try_forward(executor, issued, output));
     if (executor->forwards[output].active) return NULL;
   }
-  return memory_write(&executor->memory, &issued->operands[output],
-                      executor_write_mode(issued, output), &executor->views[output]);
+  return memory_write(&executor->memory, &issued->operands[output], write_mode_of(issued, output),
+                      &executor->views[output]);
 }
 
 static Error *view_input(Executor *executor, const Issued *issued, int index) {
@@ -221,19 +199,12 @@ Error *executor_compute(Executor *executor, const Issued *issued) {
   return NULL;
 }
 
-bool executor_writes_slot(const Issued *issued, const SlotAccess *input) {
-  for (int i = 0; i < issued->instruction->output_count; i++) {
-    if (access_same_slot(&issued->operands[i], input)) return true;
-  }
-  return false;
-}
-
 static void drop_last_inputs(Memory *memory, const Issued *issued) {
   const Instruction *instruction = issued->instruction;
   for (int i = instruction->output_count; i < operand_count(instruction); i++) {
     const SlotAccess *access = &issued->operands[i];
     if ((instruction->operands[i].flags & OPERAND_LAST) && access->info &&
-        !executor_writes_slot(issued, access)) {
+        !is_written_too(issued, access)) {
       Slot *slot = memory_slot(memory, access);
       if (!issued->decoded->plan || !slot_is_worth_keeping(slot)) memory_drop(memory, slot);
     }

@@ -35,23 +35,9 @@ MUST_CHECK Error *executor_apply(Executor *executor, const Issued *issued);
 // Ends an instruction, and frees the inputs that it gives up.
 void executor_finish(Executor *executor, const Issued *issued);
 
-static inline bool writes_elements(const Issued *issued) {
-  return isa_table[issued->instruction->opcode].operands == OPERANDS_STRIDED &&
-         issued->operands[0].region.count;
-}
-
 // For an instruction with strided operands that writes at least one element.
 MUST_CHECK Error *executor_compute(Executor *executor, const Issued *issued);
 
 // Runs a map, reduce or matmul on the executor's views. The last two arguments are for a matmul.
 MUST_CHECK Error *executor_run_unit(Executor *executor, const Instruction *instruction,
                                     const int64_t *extents, bool accumulates, const Reuse *reuse);
-
-WriteMode executor_write_mode(const Issued *issued, int output);
-
-// Whether an output lies in the input's slot.
-bool executor_writes_slot(const Issued *issued, const SlotAccess *input);
-
-static inline bool is_plain_copy(Opcode opcode) {
-  return is_local_copy(opcode) || opcode == ISA_DMA_REMOTE || opcode == ISA_DMA_PEER;
-}

@@ -310,7 +310,7 @@ uint64_t memory_version(Memory *memory, const SlotAccess *access) {
   return block->version;
 }
 
-static Error *unshare(Memory *memory, const BufferInfo *info, Slot *slot) {
+static Error *make_private(Memory *memory, const BufferInfo *info, Slot *slot) {
   View source = {.data = slot->block->data, .type = DTYPE_U8, .strides = (int64_t[]){1}};
   TRY(own_new_block(memory, info, slot));
   View copy = source;
@@ -340,7 +340,7 @@ Error *memory_write(Memory *memory, const SlotAccess *access, WriteMode mode, Vi
   if (mode == WRITE_FRESH && (!reusable || slot->block->aliases)) {
     TRY(whole ? own_new_block(memory, info, slot) : own_zeros(memory, info, slot));
   } else if (!reusable) {
-    TRY(slot->block ? unshare(memory, info, slot) : ensure_block(memory, info, slot));
+    TRY(slot->block ? make_private(memory, info, slot) : ensure_block(memory, info, slot));
   }
   MemoryBlock *block = slot->block;
   block->version = 0;

@@ -4,7 +4,7 @@
 // source, and is copied only if the source is about to change. Copies of whole buffers share their
 // storage until one is written. None of this affects values or simulated time.
 #pragma once
-#include "sim/issued.h"
+#include "sim/effects.h"
 #include "sim/kernels/kernels.h"
 #include "sim/storage.h"
 #include "sim/values/coverage.h"
@@ -115,13 +115,6 @@ MUST_CHECK Error *memory_read_anywhere(Memory *memory, const SlotAccess *access,
 
 // The version that a matmul needs to reuse a packed operand. The access must just have been read.
 uint64_t memory_version(Memory *memory, const SlotAccess *access);
-
-typedef enum {
-  WRITE_FRESH,     // The region is overwritten, and the rest is dead.
-  WRITE_REGION,    // The region is overwritten.
-  WRITE_UPDATE,    // The region is read too.
-  WRITE_ANYWHERE,  // Any element of the slot may be read and written.
-} WriteMode;
 
 // The view has the access's own strides.
 MUST_CHECK Error *memory_write(Memory *memory, const SlotAccess *access, WriteMode mode, View *out);

@@ -30,7 +30,7 @@ static int find_operand(const Step *step, int buffer) {
   return -1;
 }
 
-static void describe_step(Emitter *emitter, const Step *step, Key *key) {
+static void describe_step(Emitter *emitter, const Step *step, WordKey *key) {
   Arena *arena = emitter->plan->arena;
   KEY_ADD(arena, key, (intptr_t)step->collective, emitter->flags, emitter->used.registers,
           emitter->used.semaphores, emitter->used.tile_address, emitter->tile_limit);
@@ -137,7 +137,7 @@ void emit_or_repeat(Emitter *emitter, const Step *step,
   Arena *arena = emitter->plan->arena;
   Routine *routine = emitter->routine;
   int64_t room[64];
-  Key key = {.items = room, .capacity = COUNT_OF(room)};
+  WordKey key = {.items = room, .capacity = COUNT_OF(room)};
   describe_step(emitter, step, &key);
   void **original = key_slot(arena, &emitter->collectives, &key);
   Original here = {step, emit_position(emitter), .first_buffer = routine->buffers.count};

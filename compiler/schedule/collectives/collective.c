@@ -183,7 +183,7 @@ const CollectiveSchedule *schedule_collective(Plan *plan, const Step *step) {
   void **by_operands = table_slot(plan->arena, &plan->collective_schedules, members.items,
                                   (size_t)members.count * sizeof *members.items);
   if (!*by_operands) *by_operands = ARENA_NEW(plan->arena, Table);
-  Key key = {0};
+  WordKey key = {0};
   KEY_ADD(plan->arena, &key, step->op->kind, size);
   for (int i = 0; i < step->inputs.count; i++) {
     const Tensor *input = step->inputs.items[i];

@@ -16,7 +16,6 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from tpusim import _files, _library
 from tpusim._jax import private
 
-
 # jaxlib's export rewrites complex arithmetic and the ops of other dialects, and it stores large
 # constants better than text does. It changes nothing else, but takes longer than our compiler.
 _NEEDS_EXPORT = re.compile(rb'complex<|__elided__|= "?(?:chlo\.(?!square )|mhlo\.|shape\.)')
