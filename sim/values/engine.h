@@ -7,6 +7,8 @@
 // With several devices and threads, the engine lags behind the clock, and catches up when a value
 // is read or crosses to another device. Any call may then give the error of an earlier instruction.
 #pragma once
+#include <string.h>
+
 #include "sim/decode.h"
 
 typedef struct ValueEngine ValueEngine;
@@ -52,7 +54,12 @@ MUST_CHECK Error *engine_compute_planned(ValueEngine *engine, const InstructionP
 
 // The value of a register that loads the element.
 static inline int64_t load_element(DType type, const void *data) {
-  if (type == DTYPE_I32) return *(const int32_t *)data;
+  ASSERT(data);
+  if (type == DTYPE_I32) {
+    int32_t index;
+    memcpy(&index, data, sizeof index);
+    return index;
+  }
   int64_t value = dtype_to_int(type, dtype_load(type, data, 0));
   return type == DTYPE_U64 && value < 0 ? INT64_MAX : value;
 }
