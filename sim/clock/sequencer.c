@@ -18,10 +18,13 @@ static const LoopPlan *loop_decided_here(const Clock *clock, const Sequencer *se
   return clock->code->loop_plans ? clock->code->loop_plans[sequencer->pc] : NULL;
 }
 
-// Call it once the sequencer has gone back from the instruction at `last`.
+// Call it once the sequencer has gone back from the instruction at `last`. Short loops inside one
+// that cannot be bound are not worth binding, so their iterations do not add up.
 static Error *try_binding(Clock *clock, Sequencer *sequencer, int last) {
   const bool *is_bindable = clock->code->ends_bindable_loop;
-  return is_bindable && is_bindable[last] ? bound_loop_try(clock, sequencer, last) : NULL;
+  if (is_bindable && is_bindable[last]) return bound_loop_try(clock, sequencer, last);
+  sequencer->unbound_iterations = 0;
+  return NULL;
 }
 
 static Error *end_iteration(Clock *clock, Sequencer *sequencer, const Instruction *next) {
@@ -44,7 +47,7 @@ static Error *jump(Clock *clock, Sequencer *sequencer, int target) {
   int last = sequencer->pc;
   sequencer->now_ps += clock->cycle_ps;
   sequencer->pc = target;
-  return try_binding(clock, sequencer, last);
+  return target < last ? try_binding(clock, sequencer, last) : NULL;
 }
 
 static Error *past_limit(const Clock *clock) {

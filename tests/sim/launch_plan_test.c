@@ -12,7 +12,7 @@ static Bench *load_ring(const char *choose, const char *parameter) {
   text_printf(&text,
               ".collective all collective_permute groups=[0, 0, 0, 0]\n.function main\n"
               ".buffer in hbm i32[2]\n.buffer near vmem i32[2]\n.buffer out hbm i32[]\n"
-              ".parameter in%s\n.result out\n"
+              ".buffer spare vmem i32[]\n.parameter in%s\n.result out\n"
               "dma 0, near <- in\n wait 0, 1\n device_id r1\n rem r2, r1+1, 4\n %s\n"
               "collective.begin all\n dma.remote r2, 0, 1, out <- near[r3] over []\n"
               "wait 0, 1\n wait 1, 1\n collective.end all\n halt\n",
@@ -75,6 +75,24 @@ Test(launch_plan, is_given_up_when_a_load_reads_another_value) {
     cr_expect_null(bench->machine->launch_plan);
   }
   bench_destroy(bench);
+}
+
+// The `free` keeps the outer loop from being bound.
+Test(launch_plan, gives_way_to_a_long_bound_loop_and_not_to_many_short_ones) {
+  for (int inner = 4; inner <= 1000; inner *= 250) {
+    Text text = {0};
+    text_printf(&text,
+                "outer: loop r4, 0, %d, done\n free spare\n inner: loop r5, 0, %d, after\n"
+                "rem r3, r1, 2\n next inner\n after: next outer\n done:",
+                2000 / inner, inner);
+    Bench *bench = load_ring(text.data, "");
+    bench->launch.check_races = false;
+    for (int i = 0; i < 3; i++) run_from(bench, i);
+    expect_sent(bench, 2, 0);
+    cr_expect_eq(!bench->machine->launch_plan, inner == 1000);
+    bench_destroy(bench);
+    text_free(&text);
+  }
 }
 
 Test(launch_plan, is_not_made_if_a_failed_load_would_lose_a_donation) {
