@@ -2,7 +2,7 @@
 // planned instructions, and short DMAs that are awaited at once.
 #include "sim/decode.h"
 
-enum { MOST_COPIED_BYTES = 4 << 10 };
+enum { MOST_COPIED_ELEMENTS = 1 << 10 };
 
 // So that a turn of the loop cannot overflow the clock.
 #define LONGEST_STEP_PS (INT64_C(1) << 40)
@@ -17,7 +17,7 @@ static bool is_awaited_copy(const Instruction *dma, const Decoded *decoded) {
   if (dma->flags & INSTRUCTION_BACKGROUND || dma->arguments[0].reg || wait->opcode != ISA_WAIT ||
       !is_constant(wait->arguments[0], dma->arguments[0].constant) ||
       !is_constant(wait->arguments[1], 1) || !decoded->walk ||
-      decoded->walk->reaches[0].count > MOST_COPIED_BYTES / 4 ||
+      decoded->walk->reaches[0].count > MOST_COPIED_ELEMENTS ||
       timing_landing_ps(&decoded->walk->timing) >= LONGEST_STEP_PS)
     return false;
   for (int i = 0; i < 2; i++) {

@@ -6,6 +6,7 @@
 #pragma once
 #include <criterion/criterion.h>
 
+#include "base/util.h"
 #include "sim/machine.h"
 
 enum { BENCH_DEVICES = 32, BENCH_PORTS = 8 };
@@ -40,3 +41,9 @@ void bench_expect_failure(int replicas, const char *source, ErrorCode code, cons
 // Consumes the error.
 void expect_error(Error *error, ErrorCode code, const char *text);
 void expect_success(Error *error);
+
+// Advances the seed and returns a number from 0 to `count` - 1.
+static inline int pick(uint64_t *seed, int count) {
+  *seed = hash_mix(*seed, 1);
+  return (int)((*seed >> 20) % (uint64_t)count);
+}

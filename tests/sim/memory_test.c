@@ -25,17 +25,13 @@ typedef struct {
   int strides[2];
 } Tile;
 
-static int pick(Model *model, int count) {
-  model->seed = hash_mix(model->seed, 1);
-  return (int)((model->seed >> 20) % (uint64_t)count);
-}
-
 static int pick_origin(Model *model, int size, int extent) {
-  return pick(model, 4) ? pick(model, size / extent) * extent : pick(model, size - extent + 1);
+  return pick(&model->seed, 4) ? pick(&model->seed, size / extent) * extent
+                               : pick(&model->seed, size - extent + 1);
 }
 
 static Tile pick_tile(Model *model, int buffer, const int *extents) {
-  int form = pick(model, 8), count = extents[0] * extents[1];
+  int form = pick(&model->seed, 8), count = extents[0] * extents[1];
   if (form == 0) return (Tile){buffer, pick_origin(model, ELEMENTS, count), {extents[1], 1}};
   if (form == 1) return (Tile){buffer, count - 1, {-extents[1], -1}};
   if (form == 2) return (Tile){buffer, 0, {1, extents[0]}};
@@ -61,8 +57,8 @@ static void put_tile(Model *model, Tile tile, const char *flag) {
 // A DMA, or with `increment` a map that adds one.
 static void transfer(Model *model, Tile to, Tile from, const int *extents, bool increment) {
   bool apart = to.buffer != from.buffer;
-  bool fresh = apart && pick(model, to.buffer < HBM_BUFFERS ? 16 : 2) == 0;
-  bool last = apart && from.buffer >= HBM_BUFFERS && pick(model, 3) == 0;
+  bool fresh = apart && pick(&model->seed, to.buffer < HBM_BUFFERS ? 16 : 2) == 0;
+  bool last = apart && from.buffer >= HBM_BUFFERS && pick(&model->seed, 3) == 0;
   text_puts(&model->source, increment ? "map increment, " : "dma 0, ");
   put_tile(model, to, fresh ? "!fresh <- " : " <- ");
   put_tile(model, from, last ? "!last" : "");
@@ -76,24 +72,27 @@ static void transfer(Model *model, Tile to, Tile from, const int *extents, bool 
   if (last) kill_buffer(model, from.buffer);
 }
 
-static int pick_vmem(Model *model) { return HBM_BUFFERS + pick(model, BUFFERS - HBM_BUFFERS); }
+static int pick_vmem(Model *model) {
+  return HBM_BUFFERS + pick(&model->seed, BUFFERS - HBM_BUFFERS);
+}
 
 static void add_step(Model *model) {
   static const int rows[] = {ROWS, ROWS, ROWS / 2, ROWS / 4, 1}, parts[] = {1, 1, 2, 3, 24};
-  int extents[] = {rows[pick(model, 5)], COLUMNS / parts[pick(model, 5)]};
-  Tile from = pick_tile(model, pick(model, BUFFERS), extents);
-  Tile to = pick_tile(model, (from.buffer + 1 + pick(model, BUFFERS - 1)) % BUFFERS, extents);
+  int extents[] = {rows[pick(&model->seed, 5)], COLUMNS / parts[pick(&model->seed, 5)]};
+  Tile from = pick_tile(model, pick(&model->seed, BUFFERS), extents);
+  Tile to =
+      pick_tile(model, (from.buffer + 1 + pick(&model->seed, BUFFERS - 1)) % BUFFERS, extents);
   transfer(model, to, from, extents, false);
-  if (to.buffer < HBM_BUFFERS || pick(model, 4) == 0) return;
+  if (to.buffer < HBM_BUFFERS || pick(&model->seed, 4) == 0) return;
   // The rest of a pipeline's step: compute on the tile, and store the result.
-  Tile input = pick(model, 4) ? to : pick_tile(model, to.buffer, extents);
+  Tile input = pick(&model->seed, 4) ? to : pick_tile(model, to.buffer, extents);
   Tile result = pick_tile(model, pick_vmem(model), extents);
   if (result.buffer == input.buffer) result = input;
   transfer(model, result, input, extents, true);
-  bool in_place = from.buffer < HBM_BUFFERS && pick(model, 3) == 0;
-  if (pick(model, 4) == 0) return;
-  transfer(model, in_place ? from : pick_tile(model, pick(model, HBM_BUFFERS), extents), result,
-           extents, false);
+  bool in_place = from.buffer < HBM_BUFFERS && pick(&model->seed, 3) == 0;
+  if (pick(&model->seed, 4) == 0) return;
+  transfer(model, in_place ? from : pick_tile(model, pick(&model->seed, HBM_BUFFERS), extents),
+           result, extents, false);
 }
 
 static void check_program(Model *model, const int32_t *input) {

@@ -17,23 +17,20 @@ typedef struct {
   uint32_t values[BUFFERS][DEVICES][SIZE];
 } Script;
 
-static int pick(Script *script, int count) {
-  script->state = hash_mix(script->state, 1);
-  return (int)((script->state >> 20) % (uint64_t)count);
-}
-
 static int pick_other(Script *script, int count, int taken) {
-  int other = pick(script, count - 1);
+  int other = pick(&script->state, count - 1);
   return other + (other >= taken);
 }
 
-static int pick_length(Script *script) { return SIZE >> pick(script, 3) * pick(script, 3); }
+static int pick_length(Script *script) {
+  return SIZE >> pick(&script->state, 3) * pick(&script->state, 3);
+}
 
 static void add_copy(Script *script, int to, int from, int length) {
-  int stride = length < SIZE && !pick(script, 4) ? 2 : 1;
-  int by_device = length * stride + 3 <= SIZE && !pick(script, 6);
-  int target = pick(script, SIZE / length) * length;
-  int source = by_device ? 0 : pick(script, SIZE / length / stride) * length;
+  int stride = length < SIZE && !pick(&script->state, 4) ? 2 : 1;
+  int by_device = length * stride + 3 <= SIZE && !pick(&script->state, 6);
+  int target = pick(&script->state, SIZE / length) * length;
+  int source = by_device ? 0 : pick(&script->state, SIZE / length / stride) * length;
   text_printf(&script->text, "dma 0, b%d[%d](1) <- b%d[r%d+%d](%d) over [%d]\n wait 0, 1\n", to,
               target, from, 2 * by_device, source, stride, length);
   for (int d = 0; d < DEVICES; d++) {
@@ -44,7 +41,8 @@ static void add_copy(Script *script, int to, int from, int length) {
 
 // Each device sends a part to every member of its group.
 static void add_gather(Script *script, int to, int from, int members) {
-  int length = SIZE / members >> !pick(script, 4), source = pick(script, members) * length;
+  int length = SIZE / members >> !pick(&script->state, 4),
+      source = pick(&script->state, members) * length;
   text_printf(&script->text, "collective.begin all\n rem r3, r1, %d\n sub r4, r1, r3\n", members);
   for (int i = 0; i < members; i++) {
     text_printf(&script->text,
@@ -68,8 +66,8 @@ static void add_free(Script *script, int buffer) {
 
 // The result may replace an input, go straight out to HBM, or be the last use of `other`.
 static void add_map(Script *script, int to, int other) {
-  int length = pick_length(script), start = pick(script, SIZE / length) * length;
-  int first = pick(script, VMEM_BUFFERS), is_last = !pick(script, 4);
+  int length = pick_length(script), start = pick(&script->state, SIZE / length) * length;
+  int first = pick(&script->state, VMEM_BUFFERS), is_last = !pick(&script->state, 4);
   text_printf(&script->text, "map mix, b%d[%d](1) <- b%d[%d](1), b%d(1)%s over [%d]\n", to, start,
               first, start, other, is_last ? "!last" : "", length);
   for (int d = 0; d < DEVICES; d++) {
@@ -79,7 +77,7 @@ static void add_map(Script *script, int to, int other) {
     }
   }
   if (is_last) add_free(script, other);
-  if (pick(script, 2)) add_copy(script, VMEM_BUFFERS + pick(script, 2), to, length);
+  if (pick(&script->state, 2)) add_copy(script, VMEM_BUFFERS + pick(&script->state, 2), to, length);
 }
 
 static void add_reduce(Script *script, int to, int from) {
@@ -92,21 +90,22 @@ static void add_reduce(Script *script, int to, int from) {
 
 // Puts in a number that may differ between devices, from a register or from an index.
 static void add_number(Script *script, int to) {
-  int reg = pick(script, 3), at = pick(script, SIZE);
+  int reg = pick(&script->state, 3), at = pick(&script->state, SIZE);
   text_printf(&script->text,
-              pick(script, 2) ? "store r%1$d+7, b%2$d[%3$d]\n"
-                              : "map same, b%2$d[%3$d] <- index[r%1$d+7] over []\n",
+              pick(&script->state, 2) ? "store r%1$d+7, b%2$d[%3$d]\n"
+                                      : "map same, b%2$d[%3$d] <- index[r%1$d+7] over []\n",
               reg, to, at);
   for (uint32_t d = 0; d < DEVICES; d++)
     script->values[to][d][at] = 7 + (reg == 2 ? d % 4 : reg * d);
 }
 
 static void add_step(Script *script) {
-  int any = pick(script, BUFFERS), another = pick_other(script, BUFFERS, any);
-  int near = pick(script, VMEM_BUFFERS), beside = pick_other(script, VMEM_BUFFERS, near);
-  int kind = pick(script, 16);
+  int any = pick(&script->state, BUFFERS), another = pick_other(script, BUFFERS, any);
+  int near = pick(&script->state, VMEM_BUFFERS), beside = pick_other(script, VMEM_BUFFERS, near);
+  int kind = pick(&script->state, 16);
   if (kind < 4) add_copy(script, any, another, pick_length(script));
-  if (kind >= 4 && kind < 7) add_gather(script, any, another, pick(script, 2) ? 4 : DEVICES);
+  if (kind >= 4 && kind < 7)
+    add_gather(script, any, another, pick(&script->state, 2) ? 4 : DEVICES);
   if (kind >= 7 && kind < 13) add_map(script, near, beside);
   if (kind == 13) add_reduce(script, near, beside);
   if (kind == 14) add_number(script, near);
@@ -135,7 +134,7 @@ static void write_script(Script *script, int launch) {
   add_gather(script, 0, 4, DEVICES);
   add_gather(script, 1, 4, 4);
   for (int i = 0; i < 14; i++) add_step(script);
-  add_copy(script, 5, pick(script, VMEM_BUFFERS), SIZE);
+  add_copy(script, 5, pick(&script->state, VMEM_BUFFERS), SIZE);
   text_puts(&script->text, "halt\n");
 }
 

@@ -28,11 +28,6 @@ typedef struct {
   bool is_conditional;  // It runs only while the last loaded number is below 10.
 } Step;
 
-static int pick(uint64_t *seed, int count) {
-  *seed = hash_mix(*seed, 1);
-  return (int)((*seed >> 20) % (uint64_t)count);
-}
-
 static Tile pick_tile(uint64_t *seed, int buffer, const int *extents, bool may_repeat) {
   const int forms[][2] = {{SIDE, 1}, {extents[1], 1}, {1, SIDE}, {0, 1}, {1, 0}, {SIDE, 0}, {0, 0}};
   const int *strides = forms[pick(seed, may_repeat ? 7 : 3)];
